@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOC := $(BIN)/python -m grpc_tools.protoc -I protos --plugin=protoc-gen-mypy=$(BIN)/protoc-gen-mypy \
+	tailwise/v1/policy.proto
+generate = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1)
+
+export ORT_DISABLE_TELEMETRY ?= 1
+export MLFLOW_DISABLE_TELEMETRY ?= true
+
+.PHONY: install install-gpu demo test lint stubs benchmark
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,dev]"
+	touch $@
+
+# The two onnxruntime packages share their files, so both go before the GPU one comes.
+install-gpu: install
+	$(BIN)/pip install --constraint constraints.txt --editable ".[gpu]"
+	version=$$($(BIN)/python -c "from importlib.metadata import version; print(version('onnxruntime-gpu'))") && \
+	$(BIN)/pip uninstall --yes onnxruntime onnxruntime-gpu && \
+	$(BIN)/pip install --no-deps "onnxruntime-gpu==$$version"
+
+demo: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" bash scripts/demo.sh
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call generate,"$$fresh") && \
+	diff -r --exclude=__pycache__ --exclude=__init__.py "$$fresh/tailwise/v1" serving/tailwise/v1
+
+stubs: install
+	$(call generate,serving)
+
+benchmark: install
+	$(BIN)/python -m benchmarks.latency
+	$(BIN)/python -m benchmarks.learning

@@ -1,0 +1,48 @@
+"""The `tailwise` command. Each subcommand imports what it needs when it runs."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from tailwise.cli.act import act
+from tailwise.cli.promote import promote
+from tailwise.cli.serve import serve
+from tailwise.errors import TailwiseError
+
+_TRAINING_LIBRARIES = {"gymnasium", "onnx", "onnxscript", "ruamel", "torch", "tqdm"}
+
+
+class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] == "train":
+            self.add_command(import_module("tailwise_training.cli").train)
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TailwiseError as error:
+            raise click.ClickException(str(error)) from None
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] not in _TRAINING_LIBRARIES:
+                raise
+            raise click.ClickException(
+                f"training needs {error.name}, which the `train` extra installs. "
+                'In a checkout of Tailwise, run: pip install ".[train]"'
+            ) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tailwise")
+def main() -> None:
+    """Train and serve risk-aware policies."""
+
+
+# A line in the help; the real command takes its place when it is asked for.
+main.add_command(click.Command("train", help="Train an agent, and register it in MLflow."))
+main.add_command(serve)
+main.add_command(act)
+main.add_command(promote)

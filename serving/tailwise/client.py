@@ -1,0 +1,112 @@
+"""Calls a Tailwise server."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
+
+import grpc
+from numpy.typing import ArrayLike
+
+from tailwise import inputs, wire
+from tailwise.decisions import Decision, Decisions, Description
+from tailwise.errors import TailwiseError
+from tailwise.interface import Objectives, Policy
+from tailwise.objectives import MEAN, Objective, as_objective
+from tailwise.v1 import policy_pb2 as pb
+from tailwise.v1.policy_pb2_grpc import PolicyServiceStub
+
+_ERRORS = {kind.code: kind for kind in TailwiseError.__subclasses__()}
+_ADVICE = {
+    "UNAVAILABLE": "no server answers at {address}. Start `tailwise serve`, or check the address.",
+    "DEADLINE_EXCEEDED": "{address} did not answer within the timeout of {timeout:g} s.",
+}
+
+
+class Client:
+    """A connection, safe to share between threads. `timeout` bounds each call, in seconds."""
+
+    def __init__(self, address: str = "localhost:50051", *, timeout: float = 30.0) -> None:
+        self._address = address
+        self._timeout = timeout
+        # A batch's distributions soon pass gRPC's default cap of 4 MiB.
+        self._channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
+        self._stub = PolicyServiceStub(self._channel)
+
+    def policy(self, model: str = "") -> Policy:
+        """By NAME, NAME@ALIAS or NAME/VERSION. A server of one model needs no name."""
+        return RemotePolicy(self, model)
+
+    def models(self) -> list[Description]:
+        listed = self._call(self._stub.ListModels, pb.ListModelsRequest())
+        return [wire.decode_description(model) for model in listed.models]
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _call(self, method: Callable[..., Any], request: object) -> Any:
+        try:
+            return method(request, timeout=self._timeout)
+        except grpc.RpcError as error:
+            code, message = error.code().name, error.details()
+            if code in _ADVICE:
+                advice = _ADVICE[code].format(address=self._address, timeout=self._timeout)
+                message = f"{advice} ({message})"
+            raise _ERRORS.get(code, TailwiseError)(message) from None
+
+
+class RemotePolicy(Policy):
+    """Checks shapes before it sends, since the wire's flat arrays no longer show them."""
+
+    def __init__(self, client: Client, model: str) -> None:
+        self._call = client._call
+        self._stub = client._stub
+        self._model = model
+
+    def act(
+        self,
+        observation: ArrayLike,
+        objective: Objective | str = MEAN,
+        *,
+        action_mask: ArrayLike | None = None,
+        with_alternatives: bool = False,
+    ) -> Decision:
+        observations, actions = self._known.observation_space, self._known.action_space
+        request = pb.ActRequest(
+            model=self._model,
+            objective=wire.encode_objective(as_objective(objective)),
+            with_alternatives=with_alternatives,
+        )
+        wire.put_array(request, "observation", inputs.one_observation(observation, observations))
+        if (mask := inputs.checked_masks(action_mask, actions)) is not None:
+            wire.put_array(request, "action_mask", mask, "?")
+        return wire.decode_decision(self._call(self._stub.Act, request), actions)
+
+    def act_batch(
+        self,
+        observations: ArrayLike,
+        objectives: Objectives = MEAN,
+        *,
+        action_masks: ArrayLike | None = None,
+    ) -> Decisions:
+        actions = self._known.action_space
+        rows = inputs.many_observations(observations, self._known.observation_space)
+        asked = map(wire.encode_objective, inputs.many_objectives(objectives, len(rows)))
+        request = pb.ActBatchRequest(model=self._model, objectives=asked)
+        wire.put_array(request, "observations", rows)
+        if (masks := inputs.checked_masks(action_masks, actions, len(rows))) is not None:
+            wire.put_array(request, "action_masks", masks, "?")
+        return wire.decode_decisions(self._call(self._stub.ActBatch, request), actions)
+
+    def describe(self) -> Description:
+        request = pb.DescribeModelRequest(model=self._model)
+        return wire.decode_description(self._call(self._stub.DescribeModel, request))
+
+    @cached_property
+    def _known(self) -> Description:
+        return self.describe()

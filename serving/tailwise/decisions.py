@@ -1,0 +1,103 @@
+"""What a policy gives back."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from tailwise import risk
+from tailwise.objectives import MEAN, Objective, as_objective
+from tailwise.spaces import Space
+
+Floats: TypeAlias = NDArray[np.float32]
+# Ready for the environment's step().
+Action: TypeAlias = int | Floats
+
+
+@dataclass(slots=True, eq=False)
+class Distribution:
+    """The discounted return from this step on. Values ascend; probabilities sum to 1."""
+
+    values: Floats
+    probabilities: Floats
+
+    def score(self, objective: Objective | str) -> float:
+        return float(as_objective(objective).score(*self._precise()))
+
+    @property
+    def mean(self) -> float:
+        return self.score(MEAN)
+
+    @property
+    def std(self) -> float:
+        return float(np.sqrt(risk.variance(*self._precise())))
+
+    def _precise(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        return self.values.astype(np.float64), self.probabilities.astype(np.float64)
+
+    def __repr__(self) -> str:
+        return f"Distribution(mean={self.mean:.6g}, std={self.std:.4g}, atoms={len(self.values)})"
+
+
+@dataclass(slots=True, eq=False)
+class Alternative:
+    action: Action
+    distribution: Distribution
+    score: float
+
+
+@dataclass(slots=True, eq=False)
+class Decision:
+    """The best action, and the distribution of taking it and then acting for the mean."""
+
+    action: Action
+    distribution: Distribution
+    score: float
+    model: str
+    version: str
+    discount: float
+    alternatives: tuple[Alternative, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Decisions:
+    """One decision a row, as arrays. Index it, or loop over it, for `Decision`s."""
+
+    actions: NDArray[Any]
+    values: Floats
+    probabilities: Floats
+    scores: NDArray[np.float64]
+    model: str
+    version: str
+    discount: float
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, row: int) -> Decision:
+        action = self.actions[row, ...]
+        return Decision(
+            int(action) if action.dtype.kind == "i" else action,
+            Distribution(self.values[row], self.probabilities[row]),
+            float(self.scores[row]),
+            self.model,
+            self.version,
+            self.discount,
+        )
+
+
+class Description(BaseModel, frozen=True):
+    """What a model takes and gives."""
+
+    name: str
+    version: str
+    aliases: tuple[str, ...]
+    agent: str
+    environment: str
+    discount: float
+    observation_space: Space
+    action_space: Space
+    atoms: int
+    objectives: tuple[str, ...]

@@ -1,0 +1,167 @@
+"""Turns observations and objectives into decisions. The server and `load` both call this."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tailwise import inputs, risk
+from tailwise.bundle import Bundle
+from tailwise.decisions import (
+    Action,
+    Alternative,
+    Decision,
+    Decisions,
+    Description,
+    Distribution,
+    Floats,
+)
+from tailwise.errors import TailwiseError
+from tailwise.inputs import Mask
+from tailwise.interface import Objectives, Policy
+from tailwise.objectives import MEAN, Mean, Objective, as_objective
+from tailwise.runtime import Device, Runtime
+from tailwise.spaces import Discrete
+
+# A batch is weighed in parts of about this many atoms, which bounds memory and fits the cache.
+PART_ATOMS = 100_000
+
+Doubles = NDArray[np.float64]
+
+
+class Weighed(NamedTuple):
+    """The graph's outputs, each action's score [rows, actions], and each row's best [rows]."""
+
+    values: Floats
+    probabilities: Floats
+    proposals: Floats | None
+    scores: Doubles
+    best: NDArray[np.intp]
+
+
+class LocalPolicy(Policy):
+    def __init__(self, bundle: Bundle, name: str, version: str, device: Device = "cpu") -> None:
+        self.name = name
+        self.version = version
+        self.aliases: tuple[str, ...] = ()
+        self.manifest = bundle.manifest
+        self.runtime = Runtime(bundle.graph, device)
+        self.runtime.check(self.manifest.examples)
+        self._observations = self.manifest.observation_space
+        self._actions = self.manifest.action_space
+        self._signature = name, version, self.manifest.discount
+        candidates = len(self.manifest.examples[0].means)
+        self._part_rows = max(PART_ATOMS // (candidates * self.manifest.atoms), 1)
+
+    def act(
+        self,
+        observation: ArrayLike,
+        objective: Objective | str = MEAN,
+        *,
+        action_mask: ArrayLike | None = None,
+        with_alternatives: bool = False,
+    ) -> Decision:
+        row = inputs.one_observation(observation, self._observations)
+        mask = inputs.checked_masks(action_mask, self._actions)
+        weighed = self._weigh(row, [as_objective(objective)], mask)
+        decision = Decision(*self._option(weighed, weighed.best.item()), *self._signature)
+        if with_alternatives:
+            decision.alternatives = self._alternatives(weighed, mask)
+        return decision
+
+    def act_batch(
+        self,
+        observations: ArrayLike,
+        objectives: Objectives = MEAN,
+        *,
+        action_masks: ArrayLike | None = None,
+    ) -> Decisions:
+        rows = inputs.many_observations(observations, self._observations)
+        asked = inputs.many_objectives(objectives, len(rows))
+        masks = inputs.checked_masks(action_masks, self._actions, len(rows))
+        parts = []
+        for start in range(0, len(rows), self._part_rows):
+            part = slice(start, start + self._part_rows)
+            weighed = self._weigh(
+                rows[part],
+                asked if len(asked) == 1 else asked[part],
+                None if masks is None else masks[part],
+            )
+            parts.append(self._chosen(weighed))
+        actions, values, probabilities, scores = map(np.concatenate, zip(*parts, strict=True))
+        return Decisions(actions, values, probabilities, scores, *self._signature)
+
+    def describe(self) -> Description:
+        return Description(
+            name=self.name,
+            version=self.version,
+            aliases=self.aliases,
+            agent=self.manifest.origin.agent,
+            environment=self.manifest.origin.environment,
+            discount=self.manifest.discount,
+            observation_space=self._observations,
+            action_space=self._actions,
+            atoms=self.manifest.atoms,
+            objectives=self.manifest.objectives,
+        )
+
+    def _weigh(self, rows: Floats, objectives: list[Objective], masks: Mask | None) -> Weighed:
+        values, probabilities, *proposals = self.runtime.run(rows)
+        precise = values.astype(np.float64), probabilities.astype(np.float64)
+        means = risk.mean(*precise)
+        # Any NaN or infinity in the outputs reaches a mean.
+        if not math.isfinite(np.vdot(means, means)):
+            raise TailwiseError(
+                f"{self.name}/{self.version} gave a distribution that is not finite. "
+                "The model is faulty: serve another version."
+            )
+        scores = _scores(objectives, *precise, means)
+        ranked = scores if masks is None else np.where(masks, scores, -np.inf)
+        best = np.lexsort((-means, -ranked))[:, 0]
+        return Weighed(values, probabilities, proposals[0] if proposals else None, scores, best)
+
+    def _option(self, weighed: Weighed, index: int) -> tuple[Action, Distribution, float]:
+        """One action of the first row."""
+        values = weighed.values[0, index % weighed.values.shape[1]]
+        distribution = Distribution(values, weighed.probabilities[0, index])
+        if isinstance(self._actions, Discrete):
+            return self._actions.start + index, distribution, weighed.scores.item(index)
+        assert weighed.proposals is not None
+        action = weighed.proposals[0, index].reshape(self._actions.shape)
+        return action, distribution, weighed.scores.item(index)
+
+    def _alternatives(self, weighed: Weighed, mask: Mask | None) -> tuple[Alternative, ...]:
+        if weighed.proposals is not None:
+            # Proposals that reach a bound coincide.
+            indices = np.unique(weighed.proposals[0], axis=0, return_index=True)[1]
+        else:
+            indices = np.arange(weighed.scores.shape[1]) if mask is None else np.flatnonzero(mask)
+        return tuple(Alternative(*self._option(weighed, index)) for index in indices.tolist())
+
+    def _chosen(self, weighed: Weighed) -> tuple[NDArray[Any], Floats, Floats, Doubles]:
+        """The best action of every row."""
+        best = np.arange(len(weighed.best)), weighed.best
+        if isinstance(self._actions, Discrete):
+            actions: NDArray[Any] = weighed.best + self._actions.start
+        else:
+            assert weighed.proposals is not None
+            actions = weighed.proposals[best].reshape(-1, *self._actions.shape)
+        values = np.broadcast_to(weighed.values, weighed.probabilities.shape)[best]
+        return actions, values, weighed.probabilities[best], weighed.scores[best]
+
+
+def _scores(
+    objectives: list[Objective], values: Doubles, probabilities: Doubles, means: Doubles
+) -> Doubles:
+    """With one objective for all rows, or one for each."""
+    if len(objectives) == 1:
+        (objective,) = objectives
+        return means if isinstance(objective, Mean) else objective.score(values, probabilities)
+    kinds = np.array([type(objective) for objective in objectives])
+    levels = np.array([objective.level for objective in objectives])[:, None, None]
+    scores = means.copy()
+    for kind in set(kinds) - {Mean}:
+        rows = np.flatnonzero(kinds == kind)
+        scores[rows] = kind.measure(values[rows % len(values)], probabilities[rows], levels[rows])
+    return scores

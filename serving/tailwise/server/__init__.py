@@ -1,0 +1,1 @@
+"""The gRPC server. It decodes, calls a policy, and encodes."""
