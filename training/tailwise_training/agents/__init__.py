@@ -1,0 +1,29 @@
+"""The agents, and what the run loop asks of one."""
+
+from typing import Protocol
+
+from torch import Tensor, nn
+
+from tailwise_training.agents.critic import CriticLearner
+from tailwise_training.replay import Transitions
+
+
+class Agent(Protocol):
+    """Observations are [rows, size] as the environment gives them.
+
+    Actions are the agent's own: an index from 0, or a point in [−1, 1] on each dimension.
+    """
+
+    critic: CriticLearner
+    # Every network, delayed copies included.
+    networks: nn.Module
+
+    def random_actions(self, count: int) -> Tensor: ...
+
+    def explore(self, observations: Tensor) -> Tensor: ...
+
+    def update(self, batch: Transitions, progress: float) -> dict[str, Tensor]:
+        """Learn from a batch, and return the losses. `progress` runs from 0 to 1."""
+
+    def served(self) -> nn.Module:
+        """The graph to export: observations to the outputs that docs/bundles.md lists."""

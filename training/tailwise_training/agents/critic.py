@@ -1,0 +1,140 @@
+"""The distributional critic that both agents learn, on atoms that follow the returns."""
+
+from collections.abc import Callable
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from tailwise_training.agents.optimiser import Optimiser, follow
+from tailwise_training.distributions.categorical import bracket, cross_entropy
+from tailwise_training.distributions.level import Level
+from tailwise_training.distributions.support import (
+    Extent,
+    Returns,
+    Support,
+    better_support,
+    candidate_levels,
+)
+from tailwise_training.replay import Replay, Transitions
+from tailwise_training.settings import Settings
+
+FEATURES = 64
+REVIEW_ROWS = 2048
+EXTREME_ROWS = 8
+REFIT_UPDATES = 150
+
+# Observations to the probabilities [rows, atoms] of acting for the mean there.
+NextProbabilities = Callable[[Tensor], Tensor]
+
+
+class Critic(nn.Module):
+    """`body` maps observations and actions to [members, rows, actions, FEATURES]."""
+
+    def __init__(self, body: nn.Module, atoms: int) -> None:
+        super().__init__()
+        self.body = body
+        self.head = nn.Linear(FEATURES, atoms)
+        self.support = Support(Level.flat(torch.device("cpu")), torch.linspace(-1, 1, atoms))
+
+    def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
+        """Each member's logits, [members, rows, actions, atoms]."""
+        logits: Tensor = self.head(self.body(observations, actions))
+        return logits
+
+    def probabilities(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
+        """The members' mixture, [rows, actions, atoms]."""
+        members = self(observations, actions).softmax(-1)
+        return members[0] if len(members) == 1 else members.mean(0)
+
+    def best_for_mean(self, probabilities: Tensor) -> Tensor:
+        """The index of each row's best action."""
+        return (probabilities @ self.support.offsets).argmax(1)
+
+    def greedy_probabilities(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
+        probabilities = self.probabilities(observations, actions)
+        rows = torch.arange(len(observations), device=observations.device)
+        return probabilities[rows, self.best_for_mean(probabilities)]
+
+    def loss(self, batch: Transitions, returns: Returns) -> Tensor:
+        logits = self(batch.observation, batch.action[:, None])[:, :, 0]
+        return cross_entropy(logits, self.support.project(returns))
+
+
+class CriticLearner(nn.Module):
+    """A critic, its delayed copy, and the Bellman backup between them."""
+
+    def __init__(self, critic: Critic, following: NextProbabilities, settings: Settings) -> None:
+        super().__init__()
+        self.online = critic
+        self.delayed = deepcopy(critic).requires_grad_(False)
+        self.moves = 0
+        self._following = following
+        self._settings = settings
+        self._optimiser = Optimiser(critic, settings.learning_rate)
+
+    def start(self, walks: Transitions) -> None:
+        """Place the first atoms, from walks: transitions that run on to where an episode stops."""
+        states, _, rewards, discounts, ends = walks
+        extents = []
+        for level in candidate_levels(states):
+            level.fit(states, rewards, discounts, ends)
+            values = rewards[:, None] + discounts[:, None] * level(ends)
+            returns = Returns(states, values, torch.ones_like(values))
+            extents.append((Extent.measure(level, returns), returns))
+        extent, returns = min(extents, key=lambda pair: pair[0].cost)
+        self.online.support = extent.place(self._settings.atoms)
+        self._refit(walks, returns)
+
+    def update(self, batch: Transitions, progress: float) -> Tensor:
+        loss = self._optimiser.step(self.online.loss(batch, self._backup(batch)), progress)
+        follow(self.delayed, self.online, self._settings.polyak)
+        return loss
+
+    def review(self, replay: Replay) -> None:
+        """Move the atoms if returns have outgrown them, or shrunk to a few of them."""
+        rows = torch.cat([replay.draw_rows(REVIEW_ROWS), self._extreme_rows(replay.contents())])
+        support = better_support(self.online.support, self._backup(replay.contents().select(rows)))
+        if support is None:
+            return
+        batch = replay.sample(8 * REVIEW_ROWS)
+        with torch.no_grad():
+            believed = self.online.probabilities(batch.observation, batch.action[:, None])[:, 0]
+            values = self.online.support(batch.observation).expand_as(believed)
+        self._move_atoms(support, batch.observation)
+        self._refit(batch, Returns(batch.observation, values, believed))
+        self.moves += 1
+
+    @torch.no_grad()
+    def _backup(self, batch: Transitions) -> Returns:
+        """r + γ·Z(next state, the action for the mean), before any projection."""
+        later = self.delayed.support(batch.next_observation)
+        values = torch.addcmul(batch.reward[:, None], batch.discount[:, None], later)
+        return Returns(batch.observation, values, self._following(batch.next_observation))
+
+    def _extreme_rows(self, held: Transitions) -> Tensor:
+        """The transitions that jump furthest. A sample would miss a rare disaster."""
+        level = self.online.support.level
+        chunks = zip(*(column.split(8192) for column in held), strict=True)
+        jumps = torch.cat([r + d * level(s2)[:, 0] - level(s)[:, 0] for s, _, r, d, s2 in chunks])
+        count = min(EXTREME_ROWS, len(jumps))
+        return torch.cat([jumps.topk(count).indices, (-jumps).topk(count).indices])
+
+    @torch.no_grad()
+    def _move_atoms(self, support: Support, observations: Tensor) -> None:
+        """Give each new atom the logit of the old atoms around it, as a start for the refit."""
+        old, head = self.online.support, self.online.head
+        drift = (support.level(observations) - old.level(observations)).mean()
+        below, share = bracket(support.offsets + drift, old.offsets)
+        head.weight.copy_(head.weight[below].lerp(head.weight[below + 1], share[:, None]))
+        head.bias.copy_(head.bias[below].lerp(head.bias[below + 1], share))
+        self.online.support = support
+
+    def _refit(self, batch: Transitions, returns: Returns) -> None:
+        """Teach the critic these returns on its new atoms, and start the delayed copy from it."""
+        optimiser = Optimiser(self.online, self._settings.learning_rate)
+        for update in range(REFIT_UPDATES):
+            rows = torch.randint(len(batch.reward), (256,), device=batch.reward.device)
+            part = Returns(*(column[rows] for column in returns))
+            optimiser.step(self.online.loss(batch.select(rows), part), update / REFIT_UPDATES)
+        self.delayed = deepcopy(self.online).requires_grad_(False)

@@ -1,0 +1,67 @@
+"""`tailwise train`."""
+
+import json
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from tailwise_training.config import flag_name, resolve_settings
+from tailwise_training.settings import SETTINGS
+
+_SUMMARIES = {
+    "c51": "Train C51 on a Gymnasium environment with Discrete actions.",
+    "dpo": "Train DPO on a Gymnasium environment with Box actions.",
+}
+
+
+@click.group()
+def train() -> None:
+    """Train an agent, log it to MLflow, and register it as a new version."""
+
+
+def _command(agent: str) -> click.Command:
+    @click.command(agent, help=_SUMMARIES[agent])
+    @click.argument("env_id")
+    @click.option("--name", help="The model's name.  [default: the environment's]")
+    @click.option(
+        "--out",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Also write the model to DIRECTORY/NAME/VERSION/.",
+    )
+    @click.option(
+        "--config",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A YAML, JSON or TOML file of the settings below. Flags win.",
+    )
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    def command(
+        env_id: str,
+        name: str | None,
+        out: Path | None,
+        config: Path | None,
+        as_json: bool,
+        **flags: Any,
+    ) -> None:
+        given = {key: value for key, value in flags.items() if value is not None}
+        settings = resolve_settings(agent, config, given)
+        # Only now, so that help and mistakes do not wait for torch.
+        from tailwise_training.pipeline import train_and_register
+
+        result = train_and_register(agent, env_id, settings, name, out)
+        click.echo(json.dumps(result.model_dump(mode="json")) if as_json else result.summary())
+
+    for setting, field in SETTINGS[agent].model_fields.items():
+        choices = get_args(field.annotation)
+        command.params.append(
+            click.Option(
+                [flag_name(setting)],
+                type=click.Choice(choices, case_sensitive=False) if choices else field.annotation,
+                help=f"{field.description}  [default: {field.default}]",
+            )
+        )
+    return command
+
+
+for _agent in SETTINGS:
+    train.add_command(_command(_agent))

@@ -1,0 +1,1 @@
+"""Return distributions: where their atoms lie, and how mass moves onto them."""

@@ -1,0 +1,36 @@
+"""The categorical representation of Bellemare, Dabney and Munos (2017), on any ascending atoms."""
+
+import torch
+from torch import Tensor
+
+
+def project(values: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:
+    """Split each value's mass between the atoms on either side, in proportion to nearness.
+
+    [rows, n], [rows, n] and [atoms] give [rows, atoms]. This is the paper's equation 7. It keeps
+    the mass, also of a value that lands on an atom, and keeps the mean of values within range.
+    """
+    below, share_above = bracket(values, atoms)
+    mass_above = probabilities * share_above
+    projected = probabilities.new_zeros(len(probabilities), len(atoms))
+    projected[:, :-1].scatter_add_(1, below, probabilities - mass_above)
+    projected[:, 1:].scatter_add_(1, below, mass_above)
+    return projected
+
+
+def bracket(values: Tensor, atoms: Tensor) -> tuple[Tensor, Tensor]:
+    """For each value, the index of the atom below it and how far it lies towards the next."""
+    below = torch.searchsorted(atoms[1:-1], values.contiguous())
+    return below, ((values - atoms.take(below)) / atoms.diff().take(below)).clamp_(0, 1)
+
+
+def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    """−Σ target·log softmax(logits), averaged over all leading axes."""
+    return -(target * logits.log_softmax(-1)).sum(-1).mean()
+
+
+def quantiles(values: Tensor, probabilities: Tensor, levels: Tensor) -> Tensor:
+    """[rows, n] ascending values and [levels] give [rows, levels]."""
+    cumulative = probabilities.cumsum(-1)
+    index = torch.searchsorted(cumulative, levels * cumulative[:, -1:])
+    return values.gather(1, index.clamp_(max=values.shape[1] - 1))

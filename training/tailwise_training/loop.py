@@ -1,0 +1,112 @@
+"""The one run loop: act, store, learn."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from tailwise.errors import InvalidArgument, TailwiseError
+from tailwise_training.agents import Agent
+from tailwise_training.agents.encoder import standardise_inputs
+from tailwise_training.collector import Collector
+from tailwise_training.replay import Replay, Transitions
+from tailwise_training.settings import Settings
+
+REPORTS = 200
+REVIEWS = 50
+MAX_WALKS = 16_384
+# Random actions fall from all to `epsilon` over this share of the run.
+EXPLORATION_SHARE = 0.4
+
+# Takes the environment steps so far, and the latest metrics.
+Report = Callable[[int, dict[str, float]], None]
+
+
+def run(
+    agent: Agent, collector: Collector, settings: Settings, device: torch.device, report: Report
+) -> Replay:
+    """Train the agent, and return its experience."""
+    replay = _warm_up(agent, collector, settings, device)
+    rounds = math.ceil((settings.steps - collector.steps) / settings.envs)
+    report_every = max(min(rounds // REPORTS, 250), 1)
+    review_every = max(rounds // REVIEWS, 50)
+    for done in range(1, rounds + 1):
+        progress = (done - 1) / rounds
+        epsilon = max(settings.epsilon, 1 - progress / EXPLORATION_SHARE)
+        actions = agent.explore(collector.observations.to(device))
+        random = torch.rand(settings.envs, device=device) < epsilon
+        random = random.view(-1, *[1] * (actions.dim() - 1))
+        actions = torch.where(random, agent.random_actions(settings.envs), actions).cpu()
+        _check_finite({"actor's output": actions}, collector.steps)
+        replay.add(collector.step(actions)[0])
+        for _ in range(settings.updates):
+            losses = agent.update(replay.sample(settings.batch_size), progress)
+        reviewing = done % review_every == 0 and done + review_every // 2 <= rounds
+        if reviewing or done % report_every == 0 or done == rounds:
+            _check_finite(losses, collector.steps)
+            report(collector.steps, _metrics(agent, losses) | {"epsilon": epsilon})
+        if reviewing:
+            standardise_inputs(agent.networks, replay.contents().observation, keep_outputs=True)
+            agent.critic.review(replay)
+    if settings.gamma == 1 and collector.episodes == 0:
+        raise InvalidArgument(
+            f"no episode terminated in {collector.steps} steps, and with --gamma 1 an endless "
+            "return has no finite value. Use a discount such as --gamma 0.99, or more --steps."
+        )
+    return replay
+
+
+def _warm_up(
+    agent: Agent, collector: Collector, settings: Settings, device: torch.device
+) -> Replay:
+    """Act at random, to learn the scale of observations and returns."""
+    history: list[tuple[Transitions, Tensor]] = []
+    # Whole episodes show the level of returns at every step, so wait a while for them.
+    while not history or (
+        collector.steps < min(settings.warmup, settings.steps // 2)
+        or (collector.episodes < settings.envs and collector.steps < settings.steps // 5)
+    ):
+        history.append(collector.step(agent.random_actions(settings.envs).cpu()))
+    capacity = min(settings.replay_size, settings.steps + settings.envs)
+    replay = Replay(capacity, history[0][0], device)
+    for transitions, _ in history:
+        replay.add(transitions)
+    standardise_inputs(agent.networks, replay.contents().observation, keep_outputs=False)
+    walks = walks_to_end(history)
+    walks = walks.select(torch.randperm(len(walks.reward))[:MAX_WALKS])
+    agent.critic.start(Transitions(*(column.to(device) for column in walks)))
+    return replay
+
+
+def walks_to_end(history: list[tuple[Transitions, Tensor]]) -> Transitions:
+    """Join each transition to the rest of its episode, as far as the history goes."""
+    walks = [history[-1][0]]
+    for step, ended in reversed(history[:-1]):
+        rest = walks[-1]
+        walks.append(
+            step._replace(
+                reward=step.reward + torch.where(ended, 0, step.discount * rest.reward),
+                discount=torch.where(ended, step.discount, step.discount * rest.discount),
+                next_observation=torch.where(
+                    ended[:, None], step.next_observation, rest.next_observation
+                ),
+            )
+        )
+    return Transitions(*map(torch.cat, zip(*walks, strict=True)))
+
+
+def _check_finite(tensors: dict[str, Tensor], steps: int) -> None:
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            raise TailwiseError(
+                f"the {name.replace('_', ' ')} became NaN or infinite by step {steps}: training "
+                "diverged. Lower the learning rate, or check for rewards near float32's limit."
+            )
+
+
+def _metrics(agent: Agent, losses: dict[str, Tensor]) -> dict[str, float]:
+    metrics = {name: loss.item() for name, loss in losses.items()}
+    offsets = agent.critic.online.support.offsets
+    metrics["atom_range"] = (offsets[-1] - offsets[0]).item()
+    return metrics

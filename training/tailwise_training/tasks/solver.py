@@ -1,0 +1,128 @@
+"""Exact answers on the tabular tasks, with no discount.
+
+An optimum over whole episodes is the best expected utility of the return against a target
+(Bäuerle and Ott, 2011), found by dynamic programming over step, state and reward so far.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwise.errors import InvalidArgument
+from tailwise.objectives import ChanceAbove, CVaR, Mean, MeanVariance, Objective, VaR
+from tailwise_training.tasks.tabular import TabularTask
+
+Doubles = NDArray[np.float64]
+# From the step and the state to an action.
+Rule = Callable[[int, int], int]
+
+_ROUNDING = 1e-9
+
+
+def exact_returns(task: TabularTask, rule: Rule) -> tuple[Doubles, Doubles]:
+    """The ascending values and the probabilities of an episode's return under a rule."""
+    chosen = cache(rule)
+    mass = {(0, 0.0): 1.0}
+    for step in range(task.horizon):
+        pushed: dict[tuple[int, float], float] = defaultdict(float)
+        for (state, earned), probability in mass.items():
+            for outcome in task.outcomes(step, state, chosen(step, state)):
+                pushed[outcome.state, earned + outcome.reward] += probability * outcome.chance
+        mass = pushed
+    values, places = np.unique([earned for _, earned in mass], return_inverse=True)
+    return values, np.bincount(places, list(mass.values())).astype(np.float64)
+
+
+def neutral_rule(task: TabularTask) -> Rule:
+    """The rule with the best mean. Ties go to the lowest action."""
+
+    @cache
+    def means(step: int, state: int) -> Doubles:
+        if step == task.horizon:
+            return np.zeros(1)
+        choices = (task.outcomes(step, state, action) for action in range(task.actions))
+        return np.array(
+            [
+                sum(o.chance * (o.reward + means(step + 1, o.state).max()) for o in c)
+                for c in choices
+            ]
+        )
+
+    return lambda step, state: int(
+        np.argmax(means(step, state) >= means(step, state).max() - _ROUNDING)
+    )
+
+
+def neutral_value(task: TabularTask, objective: Objective) -> float:
+    """The objective on the whole return of the policy with the best mean."""
+    return float(objective.score(*exact_returns(task, neutral_rule(task))))
+
+
+def optimum_value(task: TabularTask, objective: Objective) -> float:
+    """The best that any policy can make the objective on the whole return."""
+    level, returns = objective.level, _possible_returns(task)
+    match objective:
+        case Mean() | MeanVariance(level=0):
+            return neutral_value(task, objective)
+        case CVaR():
+            shortfall = _least_cost(task, lambda earned: np.maximum(returns - earned, 0))
+            return float((returns - shortfall / level).max())
+        case VaR():
+            chance_below = _least_cost(task, lambda earned: (earned < returns).astype(np.float64))
+            return float(returns[chance_below < level * (1 - _ROUNDING)].max())
+        case ChanceAbove():
+            return 1 - float(
+                _least_cost(task, lambda earned: np.array([earned <= level], float))[0]
+            )
+        case MeanVariance():
+            return _best_mean_variance(task, level, returns)
+    raise InvalidArgument(f"{objective} is no expected utility, so it has no exact optimum here")
+
+
+def _best_mean_variance(task: TabularTask, aversion: float, returns: Doubles) -> float:
+    """The maximum over b of E[G − λ(G − b)²], which the best policy reaches with b at its mean.
+
+    A b that is d away from that loses only λd², so a coarse search cannot discard the best region
+    if it keeps every b within λ·step²/4 of the best that it saw.
+    """
+    step = (returns[-1] - returns[0]) / 256
+    centres = returns[0] + step * np.arange(257)
+    for _ in range(4):
+        scores = -_least_cost(task, lambda g, b=centres: aversion * (g - b) ** 2 - g)  # type: ignore[misc]
+        kept = centres[scores >= scores.max() - aversion * step**2 / 4]
+        step /= 16
+        centres = (kept[:, None] + step * np.arange(-8, 9)).ravel()
+    return float(scores.max())
+
+
+def _least_cost(task: TabularTask, cost: Callable[[float], Doubles]) -> Doubles:
+    """The least expected cost of the final return, for each of the costs that `cost` gives."""
+
+    @cache
+    def least(step: int, state: int, earned: float) -> Doubles:
+        if step == task.horizon:
+            return cost(earned)
+        choices = (task.outcomes(step, state, action) for action in range(task.actions))
+        expected = [
+            np.dot([o.chance for o in c], [least(step + 1, o.state, earned + o.reward) for o in c])
+            for c in choices
+        ]
+        best: Doubles = np.min(expected, axis=0)
+        return best
+
+    return least(0, 0, 0.0)
+
+
+def _possible_returns(task: TabularTask) -> Doubles:
+    reached = {(0, 0.0)}
+    for step in range(task.horizon):
+        reached = {
+            (outcome.state, earned + outcome.reward)
+            for state, earned in reached
+            for action in range(task.actions)
+            for outcome in task.outcomes(step, state, action)
+        }
+    return np.unique([earned for _, earned in reached])

@@ -1,0 +1,80 @@
+"""From an environment's id to a checked bundle. Knows nothing of MLflow."""
+
+import shlex
+from importlib.metadata import version
+
+import torch
+from gymnasium.vector import SyncVectorEnv
+
+from tailwise.bundle import Bundle, Origin
+from tailwise.errors import InvalidArgument
+from tailwise.spaces import Box, Discrete
+from tailwise_training import loop
+from tailwise_training.agents import Agent
+from tailwise_training.agents.c51 import C51
+from tailwise_training.agents.dpo import DPO
+from tailwise_training.collector import Collector
+from tailwise_training.config import flag_name
+from tailwise_training.export import export
+from tailwise_training.settings import C51Settings, DPOSettings, Settings
+
+
+class Training:
+    """Making one checks all that can be checked before the first step."""
+
+    def __init__(self, agent: str, env_id: str, envs: SyncVectorEnv, settings: Settings) -> None:
+        self.device = choose_device(settings.device)
+        torch.set_num_threads(settings.threads)
+        # The far tails of a softmax are denormal, and those slow the CPU many times over.
+        torch.set_flush_denormal(True)
+        torch.manual_seed(settings.seed)
+        self.collector = Collector(envs, env_id, settings.gamma, settings.seed)
+        self.origin = _origin(agent, env_id, settings)
+        self._settings = settings
+        self.agent = self._make_agent(envs)
+
+    def run(self, report: loop.Report) -> Bundle:
+        collector, settings = self.collector, self._settings
+        replay = loop.run(self.agent, collector, settings, self.device, report)
+        spaces = collector.observation_space, collector.action_space
+        seen = replay.contents().observation
+        return export(self.agent.served(), seen, spaces, settings.gamma, self.origin)
+
+    def _make_agent(self, envs: SyncVectorEnv) -> Agent:
+        observations, actions = self.collector.observation_space, self.collector.action_space
+        if isinstance(self._settings, C51Settings) and isinstance(actions, Discrete):
+            return C51(observations, actions, self._settings, self.device)
+        if isinstance(self._settings, DPOSettings) and isinstance(actions, Box):
+            return DPO(observations, actions, self._settings, self.device)
+        right = "c51" if isinstance(actions, Discrete) else "dpo"
+        env_id = self.origin.environment
+        raise InvalidArgument(
+            f"{env_id} has actions {envs.single_action_space}, which {self.origin.agent} cannot "
+            f"take. Use {right}: tailwise train {right} {shlex.quote(env_id)}"
+        )
+
+
+def choose_device(asked: str) -> torch.device:
+    if asked == "cpu":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    if asked == "cuda":
+        cause = "it sees no GPU" if torch.version.cuda else "it is built without CUDA"
+        raise InvalidArgument(
+            f"--device cuda: torch {torch.__version__} cannot use CUDA, since {cause}. "
+            "Use --device cpu, or a machine with an NVIDIA GPU and a CUDA build of torch."
+        )
+    return torch.device("cpu")
+
+
+def _origin(agent: str, env_id: str, settings: Settings) -> Origin:
+    changed = settings.model_dump(exclude_defaults=True)
+    flags = [word for key, value in changed.items() for word in (flag_name(key), str(value))]
+    return Origin(
+        agent=agent,
+        environment=env_id,
+        command=shlex.join(["tailwise", "train", agent, env_id, *flags]),
+        settings=settings.model_dump(),
+        libraries={name: version(name) for name in ("tailwise", "torch", "gymnasium")},
+    )
