@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar, Self
@@ -23,11 +22,11 @@ class Objective:
     wire_field: ClassVar[str]
     parameter: ClassVar[str]
     wanted: ClassVar[str]
-    allows: ClassVar[Callable[[float], bool]]
-    measure: ClassVar[Callable[[Array, Array, Array], Array]]
+    allows: ClassVar["staticmethod[[float], bool]"]
+    measure: ClassVar["staticmethod[[Array, Array, Array], Array]"]
 
     def __init__(self, level: float | None) -> None:
-        if not isinstance(level, Real) or not type(self).allows(float(level)):
+        if not isinstance(level, Real) or not self.allows(float(level)):
             raise InvalidArgument(
                 f"objective.{self.wire_field}.{self.parameter}: got {level!r}, want {self.wanted}"
             )
@@ -39,7 +38,7 @@ class Objective:
         return cls(**{cls.parameter: level})
 
     def score(self, values: Array, probabilities: Array) -> Array:
-        return type(self).measure(values, probabilities, self.level)
+        return self.measure(values, probabilities, self.level)
 
     def __str__(self) -> str:
         return f"{self.name}:{_text(self.level)}"

@@ -47,7 +47,7 @@ class LocalPolicy(Policy):
         self.aliases: tuple[str, ...] = ()
         self.manifest = bundle.manifest
         self.runtime = Runtime(bundle.graph, device)
-        self.runtime.check(self.manifest.examples)
+        self.runtime.check(self.manifest)
         self._observations = self.manifest.observation_space
         self._actions = self.manifest.action_space
         self._signature = name, version, self.manifest.discount

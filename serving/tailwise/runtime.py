@@ -7,9 +7,10 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from tailwise import risk
-from tailwise.bundle import Example
+from tailwise.bundle import Manifest
 from tailwise.decisions import Floats
 from tailwise.errors import BadBundle, InvalidArgument
+from tailwise.spaces import Box, Discrete
 
 Device = Literal["cpu", "cuda"]
 
@@ -17,6 +18,10 @@ INPUT = "observations"
 # The last is there for Box actions only.
 OUTPUTS = ["values", "probabilities", "actions"]
 
+# Between runtimes: on cumulative probabilities; on values and actions, as a share of their range.
+TOLERANCE = 1e-3
+
+_MISMATCH = "It is not the model that the manifest describes. Copy or train it again."
 _CUDA = "CUDAExecutionProvider"
 _CUDA_FIX = (
     "It needs an NVIDIA GPU, CUDA 13 and onnxruntime-gpu in place of onnxruntime "
@@ -33,20 +38,30 @@ class Runtime:
         outputs: list[Floats] = self.session.run(self._outputs, {INPUT: observations})
         return outputs
 
-    def check(self, examples: tuple[Example, ...]) -> None:
+    def check(self, manifest: Manifest) -> None:
         """Refuse a graph that does not give the answers it gave when it was exported."""
-        for example in examples:
-            try:
-                values, probabilities, *_ = self.run(np.array([example.observation], np.float32))
-                tolerance = 1e-3 * np.ptp(values) + 1e-6 * np.abs(values).max()
-                misses = moments(values, probabilities)[:, 0] - [example.means, example.deviations]
-            except Exception as error:  # onnxruntime's errors share no narrower base.
-                raise BadBundle(f"the graph fails on a stored example: {error}") from None
-            if not (np.abs(misses) <= tolerance).all():
-                raise BadBundle(
-                    f"the graph misses a stored example by {np.abs(misses).max():.3g}, so it is "
-                    "not the model that the manifest describes. Copy or train it again."
-                )
+        examples, space = manifest.examples, manifest.action_space
+        try:
+            rows = np.array([example.observation for example in examples], np.float32)
+            values, probabilities, *proposals = self.run(
+                rows.reshape(len(examples), manifest.observation_space.size)
+            )
+            wanted = np.array([(example.means, example.deviations) for example in examples])
+            misses = np.abs(moments(values, probabilities) - wanted.swapaxes(0, 1))
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise BadBundle(f"the graph fails on its stored examples: {error}") from None
+        weighed = len(rows), space.n if isinstance(space, Discrete) else wanted.shape[-1]
+        lengths = [manifest.atoms] + [space.size] * isinstance(space, Box)
+        shapes = [output.shape for output in (probabilities, *proposals)]
+        if shapes != [(*weighed, length) for length in lengths]:
+            raise BadBundle(f"the graph's outputs have shapes {shapes}. {_MISMATCH}")
+        if not (misses <= tolerance(values)).all():
+            raise BadBundle(f"the graph misses a stored example by {misses.max():.3g}. {_MISMATCH}")
+
+
+def tolerance(values: Floats) -> float:
+    """How far rounding on another machine may move these returns."""
+    return float(TOLERANCE * np.ptp(values, axis=-1).max() + 1e-6 * np.abs(values).max())
 
 
 def moments(values: Floats, probabilities: Floats) -> NDArray[np.float64]:

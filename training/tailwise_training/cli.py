@@ -1,10 +1,13 @@
 """`tailwise train`."""
 
 import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, get_args
 
 import click
+from pydantic.fields import FieldInfo
 
 from tailwise_training.config import flag_name, resolve_settings
 from tailwise_training.settings import SETTINGS
@@ -48,19 +51,21 @@ def _command(agent: str) -> click.Command:
         # Only now, so that help and mistakes do not wait for torch.
         from tailwise_training.pipeline import train_and_register
 
-        result = train_and_register(agent, env_id, settings, name, out)
+        # MLflow and some environments print, and stdout is for the result alone.
+        with redirect_stdout(sys.stderr):
+            result = train_and_register(agent, env_id, settings, name, out)
         click.echo(json.dumps(result.model_dump(mode="json")) if as_json else result.summary())
 
-    for setting, field in SETTINGS[agent].model_fields.items():
-        choices = get_args(field.annotation)
-        command.params.append(
-            click.Option(
-                [flag_name(setting)],
-                type=click.Choice(choices, case_sensitive=False) if choices else field.annotation,
-                help=f"{field.description}  [default: {field.default}]",
-            )
-        )
+    command.params += [_option(*setting) for setting in SETTINGS[agent].model_fields.items()]
     return command
+
+
+def _option(setting: str, field: FieldInfo) -> click.Option:
+    kind: Any = int if field.annotation == int | None else field.annotation
+    if choices := get_args(kind):
+        kind = click.Choice(choices, case_sensitive=False)
+    default = "" if field.default is None else f"  [default: {field.default}]"
+    return click.Option([flag_name(setting)], type=kind, help=f"{field.description}{default}")
 
 
 for _agent in SETTINGS:

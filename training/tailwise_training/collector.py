@@ -70,7 +70,7 @@ class Collector:
     def _for_envs(self, actions: Tensor) -> NDArray[Any]:
         space = self.action_space
         if isinstance(space, Discrete):
-            return actions.numpy() + space.start
+            return (actions + space.start).numpy()
         low, high = (torch.tensor(bound, dtype=torch.float64) for bound in (space.low, space.high))
         scaled = to_bounds(actions.double(), low, high).numpy()
         return scaled.reshape(-1, *space.shape).astype(self._envs.single_action_space.dtype)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from tailwise.errors import InvalidArgument
 from tailwise_training.settings import SETTINGS, Settings

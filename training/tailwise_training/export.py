@@ -6,18 +6,17 @@ from copy import deepcopy
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from tailwise.bundle import FORMAT_VERSION, GRAPH, Bundle, Example, Manifest, Origin, checksum
 from tailwise.errors import TailwiseError
 from tailwise.objectives import KINDS
-from tailwise.runtime import INPUT, OUTPUTS, Runtime, moments
+from tailwise.runtime import INPUT, OUTPUTS, TOLERANCE, Runtime, moments, tolerance
 from tailwise.spaces import Box, Space
 
 CHECKED_BATCH_SIZES = (1, 2, 7, 256)
 EXAMPLES = 3
-# On cumulative probabilities; and on values and actions, as a share of their range.
-TOLERANCE = 1e-3
 
 
 def export(
@@ -54,7 +53,8 @@ def export(
 def to_onnx(network: nn.Module, observations: Tensor) -> bytes:
     # With one row the exporter would fix the batch size, in silence.
     example = observations[:2]
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for exporter in "torch.onnx", "onnx_ir", "onnxscript":
+        logging.getLogger(exporter).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
@@ -93,12 +93,13 @@ def check_against_torch(
             if given.shape != wanted.shape:
                 raise _refusal(f"its {name} have shape {given.shape}, and torch's {wanted.shape}")
             miss = given - wanted
+            allowed: ArrayLike
             if name == "probabilities":
                 miss, allowed = miss.cumsum(-1), TOLERANCE
             elif name == "actions" and isinstance(actions, Box):
                 allowed = TOLERANCE * np.subtract(actions.high, actions.low)
             else:
-                allowed = TOLERANCE * np.ptp(wanted, axis=-1).min() + 1e-6 * np.abs(wanted).max()
+                allowed = tolerance(wanted)
             if not (np.abs(miss) <= allowed).all():
                 raise _refusal(
                     f"its {name} differ from torch's by {np.abs(miss).max():.3g} "

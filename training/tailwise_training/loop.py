@@ -28,16 +28,16 @@ def run(
 ) -> Replay:
     """Train the agent, and return its experience."""
     replay = _warm_up(agent, collector, settings, device)
-    rounds = math.ceil((settings.steps - collector.steps) / settings.envs)
+    rounds = math.ceil((settings.steps - collector.steps) / settings.copies)
     report_every = max(min(rounds // REPORTS, 250), 1)
     review_every = max(rounds // REVIEWS, 50)
     for done in range(1, rounds + 1):
         progress = (done - 1) / rounds
         epsilon = max(settings.epsilon, 1 - progress / EXPLORATION_SHARE)
         actions = agent.explore(collector.observations.to(device))
-        random = torch.rand(settings.envs, device=device) < epsilon
+        random = torch.rand(settings.copies, device=device) < epsilon
         random = random.view(-1, *[1] * (actions.dim() - 1))
-        actions = torch.where(random, agent.random_actions(settings.envs), actions).cpu()
+        actions = torch.where(random, agent.random_actions(settings.copies), actions).cpu()
         _check_finite({"actor's output": actions}, collector.steps)
         replay.add(collector.step(actions)[0])
         for _ in range(settings.updates):
@@ -65,10 +65,10 @@ def _warm_up(
     # Whole episodes show the level of returns at every step, so wait a while for them.
     while not history or (
         collector.steps < min(settings.warmup, settings.steps // 2)
-        or (collector.episodes < settings.envs and collector.steps < settings.steps // 5)
+        or (collector.episodes < settings.copies and collector.steps < settings.steps // 5)
     ):
-        history.append(collector.step(agent.random_actions(settings.envs).cpu()))
-    capacity = min(settings.replay_size, settings.steps + settings.envs)
+        history.append(collector.step(agent.random_actions(settings.copies).cpu()))
+    capacity = min(settings.replay_size, settings.steps + settings.copies)
     replay = Replay(capacity, history[0][0], device)
     for transitions, _ in history:
         replay.add(transitions)

@@ -45,14 +45,15 @@ class Trained(BaseModel):
 def train_and_register(
     agent: str, env_id: str, settings: Settings, name: str | None, out: Path | None
 ) -> Trained:
-    with closing(make_envs(env_id, settings.envs)) as envs:
+    with closing(make_envs(env_id, settings.copies)) as envs:
         name = check_name(re.split("[/:]", env_id)[-1] if name is None else name)
         training = Training(agent, env_id, envs, settings)
         registry = Registry(create=True)
         if out:
             _check_free(out / name, registry.versions(name))
         device = training.device.type
-        parameters = {"agent": agent, "env_id": env_id, **settings.model_dump(), "device": device}
+        parameters = {"agent": agent, "env_id": env_id, **settings.model_dump()}
+        parameters |= {"device": device, "envs": settings.copies}
         run = TrackedRun(registry, name, parameters)
         started = time.monotonic()
         try:

@@ -1,6 +1,6 @@
 """Every setting of a training run. Each is also a flag, and a key of the config file."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -8,39 +8,48 @@ Weighting = Literal["argmax", "linear", "boltzmann", "uniform"]
 
 # These have a default for each agent.
 Steps = Annotated[int, Field(ge=1, description="Environment steps, over all copies.")]
-Envs = Annotated[int, Field(ge=1, le=1024, description="Copies of the environment.")]
 BatchSize = Annotated[int, Field(ge=1, le=65_536, description="Transitions in an update.")]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    usual_updates: ClassVar[int]
 
     steps: Steps
     gamma: float = Field(default=0.99, ge=0, le=1, description="The discount.")
     seed: int = Field(default=0, ge=0, lt=2**32, description="Fixes the result on the CPU.")
     device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="auto prefers CUDA.")
     threads: int = Field(default=1, ge=1, le=256, description="CPU threads for torch.")
-    envs: Envs
+    envs: int | None = Field(
+        default=None, ge=1, le=1024, description="Copies of the environment.  [default: by steps]"
+    )
     updates: int = Field(default=1, ge=1, description="Updates after each step of all copies.")
     batch_size: BatchSize
     learning_rate: float = Field(default=2e-3, gt=0, description="The critic's rate; it anneals.")
-    polyak: float = Field(default=0.05, gt=0, le=1, description="How fast delayed copies follow.")
-    epsilon: float = Field(default=0.1, ge=0, le=1, description="Final share of random actions.")
+    polyak: float = Field(default=0.01, gt=0, le=1, description="How fast delayed copies follow.")
+    epsilon: float = Field(default=0.2, ge=0, le=1, description="Final share of random actions.")
     atoms: int = Field(default=201, ge=11, le=2001, description="Atoms in a distribution.")
     hidden: int = Field(default=128, ge=8, le=4096, description="Width of the hidden layers.")
     replay_size: int = Field(default=1_000_000, ge=1024, description="Transitions kept.")
     warmup: int = Field(default=2000, ge=1, description="Random steps before the first update.")
 
+    @property
+    def copies(self) -> int:
+        """Unless told, a shorter run steps fewer copies between updates, and so still learns."""
+        return self.envs or min(max(round(self.steps / self.usual_updates), 4), 32)
+
 
 class C51Settings(Settings):
-    steps: Steps = 200_000
-    envs: Envs = 16
+    usual_updates = 12_500
+
+    steps: Steps = 400_000
     batch_size: BatchSize = 256
 
 
 class DPOSettings(Settings):
-    steps: Steps = 30_000
-    envs: Envs = 4
+    usual_updates = 7_500
+
+    steps: Steps = 150_000
     batch_size: BatchSize = 128
     actor_learning_rate: float = Field(default=1e-3, gt=0, description="The actor's rate.")
     samples: int = Field(default=16, ge=2, le=256, description="Actor draws per state (K).")

@@ -25,8 +25,6 @@ class Training:
     def __init__(self, agent: str, env_id: str, envs: SyncVectorEnv, settings: Settings) -> None:
         self.device = choose_device(settings.device)
         torch.set_num_threads(settings.threads)
-        # The far tails of a softmax are denormal, and those slow the CPU many times over.
-        torch.set_flush_denormal(True)
         torch.manual_seed(settings.seed)
         self.collector = Collector(envs, env_id, settings.gamma, settings.seed)
         self.origin = _origin(agent, env_id, settings)
@@ -35,7 +33,12 @@ class Training:
 
     def run(self, report: loop.Report) -> Bundle:
         collector, settings = self.collector, self._settings
-        replay = loop.run(self.agent, collector, settings, self.device, report)
+        # The far tails of a softmax are denormal, and those slow the CPU many times over.
+        torch.set_flush_denormal(True)
+        try:
+            replay = loop.run(self.agent, collector, settings, self.device, report)
+        finally:
+            torch.set_flush_denormal(False)
         spaces = collector.observation_space, collector.action_space
         seen = replay.contents().observation
         return export(self.agent.served(), seen, spaces, settings.gamma, self.origin)

@@ -67,9 +67,10 @@ def act(
 
 def parse_numbers(text: str, flag: str) -> list[float]:
     """From `0,0`, `0 0` or `[0. 0.]`, as Python and numpy print them."""
-    bare = re.sub(r"[\[\]()]", " ", text).replace("−", "-").strip().removesuffix(",")
+    bare = re.sub(r"[\[\]()]", " ", text).replace("−", "-").strip().removesuffix(",").lower()
     try:
-        words = re.split(r"\s*,\s*|\s+", bare.strip().lower())
+        # Commas or spaces, never both: "1,5 2,5" may hold two decimal commas.
+        words = [word.strip() for word in bare.split(",")] if "," in bare else bare.split() or [""]
         return [_WORDS[word] if word in _WORDS else float(word) for word in words]
     except ValueError:
         raise InvalidArgument(

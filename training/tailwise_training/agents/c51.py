@@ -48,7 +48,7 @@ class C51:
     ) -> None:
         body = ActionFeatures(observations, actions.n, settings.hidden)
         critic = Critic(body, settings.atoms).to(device)
-        self.critic = CriticLearner(critic, self._following, settings)
+        self.critic = CriticLearner(critic, self._next_actions, settings)
         self.networks: nn.Module = self.critic
         self._actions = actions.n
         self._device = device
@@ -58,7 +58,7 @@ class C51:
 
     @torch.no_grad()
     def explore(self, observations: Tensor) -> Tensor:
-        return self.critic.online.best_for_mean(self.critic.online.probabilities(observations))
+        return self.critic.online.best_for_mean(observations)
 
     def update(self, batch: Transitions, progress: float) -> dict[str, Tensor]:
         return {"critic_loss": self.critic.update(batch, progress)}
@@ -66,5 +66,5 @@ class C51:
     def served(self) -> nn.Module:
         return ServedC51(self.critic.online)
 
-    def _following(self, observations: Tensor) -> Tensor:
-        return self.critic.delayed.greedy_probabilities(observations)
+    def _next_actions(self, observations: Tensor) -> Tensor:
+        return self.critic.delayed.best_for_mean(observations)

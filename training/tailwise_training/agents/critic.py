@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise_training.agents.optimiser import Optimiser, follow
-from tailwise_training.distributions.categorical import bracket, cross_entropy
+from tailwise_training.distributions import categorical
 from tailwise_training.distributions.level import Level
 from tailwise_training.distributions.support import (
     Extent,
@@ -20,12 +20,13 @@ from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
 
 FEATURES = 64
+DISTANCE_WEIGHT = 10.0
 REVIEW_ROWS = 2048
 EXTREME_ROWS = 8
 REFIT_UPDATES = 150
 
-# Observations to the probabilities [rows, atoms] of acting for the mean there.
-NextProbabilities = Callable[[Tensor], Tensor]
+# Observations to the actions that the delayed networks would serve there, for the mean.
+NextActions = Callable[[Tensor], Tensor]
 
 
 class Critic(nn.Module):
@@ -35,7 +36,7 @@ class Critic(nn.Module):
         super().__init__()
         self.body = body
         self.head = nn.Linear(FEATURES, atoms)
-        self.support = Support(Level.flat(torch.device("cpu")), torch.linspace(-1, 1, atoms))
+        self.support = Support(Level.flat(torch.device("cpu")), torch.linspace(-1, 1, atoms), 1.0)
 
     def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
         """Each member's logits, [members, rows, actions, atoms]."""
@@ -44,32 +45,32 @@ class Critic(nn.Module):
 
     def probabilities(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
         """The members' mixture, [rows, actions, atoms]."""
-        members = self(observations, actions).softmax(-1)
+        members: Tensor = self(observations, actions).softmax(-1)
         return members[0] if len(members) == 1 else members.mean(0)
 
-    def best_for_mean(self, probabilities: Tensor) -> Tensor:
+    def best_for_mean(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
         """The index of each row's best action."""
-        return (probabilities @ self.support.offsets).argmax(1)
+        return (self.probabilities(observations, actions) @ self.support.offsets).argmax(1)
 
-    def greedy_probabilities(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
-        probabilities = self.probabilities(observations, actions)
-        rows = torch.arange(len(observations), device=observations.device)
-        return probabilities[rows, self.best_for_mean(probabilities)]
+    def taken(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The probabilities of one action a row, [rows, atoms]."""
+        return self.probabilities(observations, actions[:, None])[:, 0]
 
     def loss(self, batch: Transitions, returns: Returns) -> Tensor:
         logits = self(batch.observation, batch.action[:, None])[:, :, 0]
-        return cross_entropy(logits, self.support.project(returns))
+        gaps = self.support.offsets.diff() * (DISTANCE_WEIGHT / self.support.scale)
+        return categorical.loss(logits, self.support.project(returns), gaps)
 
 
 class CriticLearner(nn.Module):
     """A critic, its delayed copy, and the Bellman backup between them."""
 
-    def __init__(self, critic: Critic, following: NextProbabilities, settings: Settings) -> None:
+    def __init__(self, critic: Critic, next_actions: NextActions, settings: Settings) -> None:
         super().__init__()
         self.online = critic
         self.delayed = deepcopy(critic).requires_grad_(False)
         self.moves = 0
-        self._following = following
+        self._next_actions = next_actions
         self._settings = settings
         self._optimiser = Optimiser(critic, settings.learning_rate)
 
@@ -99,7 +100,7 @@ class CriticLearner(nn.Module):
             return
         batch = replay.sample(8 * REVIEW_ROWS)
         with torch.no_grad():
-            believed = self.online.probabilities(batch.observation, batch.action[:, None])[:, 0]
+            believed = self.online.taken(batch.observation, batch.action)
             values = self.online.support(batch.observation).expand_as(believed)
         self._move_atoms(support, batch.observation)
         self._refit(batch, Returns(batch.observation, values, believed))
@@ -107,10 +108,16 @@ class CriticLearner(nn.Module):
 
     @torch.no_grad()
     def _backup(self, batch: Transitions) -> Returns:
-        """r + γ·Z(next state, the action for the mean), before any projection."""
-        later = self.delayed.support(batch.next_observation)
+        """r + γ·Z(next state, the action for the mean), before any projection.
+
+        The delayed copy picks the action, so that noise does not keep changing the policy whose
+        returns are being learnt. The critic itself values it, so that returns travel back fast.
+        """
+        after = batch.next_observation
+        later = self.online.support(after)
         values = torch.addcmul(batch.reward[:, None], batch.discount[:, None], later)
-        return Returns(batch.observation, values, self._following(batch.next_observation))
+        probabilities = self.online.taken(after, self._next_actions(after))
+        return Returns(batch.observation, values, probabilities)
 
     def _extreme_rows(self, held: Transitions) -> Tensor:
         """The transitions that jump furthest. A sample would miss a rare disaster."""
@@ -125,7 +132,7 @@ class CriticLearner(nn.Module):
         """Give each new atom the logit of the old atoms around it, as a start for the refit."""
         old, head = self.online.support, self.online.head
         drift = (support.level(observations) - old.level(observations)).mean()
-        below, share = bracket(support.offsets + drift, old.offsets)
+        below, share = categorical.bracket(support.offsets + drift, old.offsets)
         head.weight.copy_(head.weight[below].lerp(head.weight[below + 1], share[:, None]))
         head.bias.copy_(head.bias[below].lerp(head.bias[below + 1], share))
         self.online.support = support

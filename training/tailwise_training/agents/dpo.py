@@ -101,7 +101,7 @@ class DPO:
     ) -> None:
         sizes = observations, actions.size, settings.hidden
         critic = Critic(Twins([PairFeatures(*sizes), PairFeatures(*sizes)]), settings.atoms)
-        self.critic = CriticLearner(critic.to(device), self._following, settings)
+        self.critic = CriticLearner(critic.to(device), self._next_actions, settings)
         self.proposer = Proposer(*sizes).to(device)
         self.delayed_proposer = deepcopy(self.proposer).requires_grad_(False)
         self.networks: nn.Module = nn.ModuleList(
@@ -138,9 +138,11 @@ class DPO:
     def served(self) -> nn.Module:
         return ServedDPO(self.proposer, self.critic.online, self._actions)
 
-    def _following(self, observations: Tensor) -> Tensor:
+    def _next_actions(self, observations: Tensor) -> Tensor:
         proposals = self.delayed_proposer(observations)
-        return self.critic.delayed.greedy_probabilities(observations, proposals)
+        rows = torch.arange(len(observations), device=self._device)
+        chosen: Tensor = proposals[rows, self.critic.delayed.best_for_mean(observations, proposals)]
+        return chosen
 
     @torch.no_grad()
     def _improving_actions(self, states: Tensor, attitudes: Tensor) -> tuple[Tensor, Tensor]:

@@ -42,8 +42,8 @@ class BoxEncoder(nn.Module):
     @torch.no_grad()
     def standardise(self, centre: Tensor, gain: Tensor, keep_outputs: bool) -> None:
         if keep_outputs:
-            self.linear.bias += self.linear.weight @ ((centre - self.centre) * self.gain)
-            self.linear.weight *= torch.where(gain > 0, self.gain / gain, 0)
+            self.linear.bias.addmv_(self.linear.weight, (centre - self.centre) * self.gain)
+            self.linear.weight.mul_(torch.where(gain > 0, self.gain / gain, 0))
         self.centre.copy_(centre)
         self.gain.copy_(gain)
 

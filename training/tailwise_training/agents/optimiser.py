@@ -12,7 +12,7 @@ class Optimiser:
         self._rate = rate
 
     def step(self, loss: Tensor, progress: float) -> Tensor:
-        self._adam.param_groups[0]["lr"] = self._rate * min(1.0, 1.5 * (1 - progress))
+        self._adam.param_groups[0]["lr"] = self._rate * min(1.0, 1.5 * (1 - progress)) ** 2
         self._adam.zero_grad()
         loss.backward()
         self._adam.step()

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_SMALLEST_VARIANCE = 0.01
+
 
 def project(values: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:
     """Split each value's mass between the atoms on either side, in proportion to nearness.
@@ -24,9 +26,19 @@ def bracket(values: Tensor, atoms: Tensor) -> tuple[Tensor, Tensor]:
     return below, ((values - atoms.take(below)) / atoms.diff().take(below)).clamp_(0, 1)
 
 
-def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    """−Σ target·log softmax(logits), averaged over all leading axes."""
-    return -(target * logits.log_softmax(-1)).sum(-1).mean()
+def loss(logits: Tensor, target: Tensor, gaps: Tensor) -> Tensor:
+    """Cross-entropy plus ∫ (F − F*)² / (F·(1 − F)) dz, averaged over all leading axes.
+
+    Cross-entropy alone is blind to how far apart atoms are, so what the network cannot fit
+    comes out as errors in means and tails. The second term, a Cramér distance that stresses the
+    tails as the Anderson–Darling test does, has the same minimum. `gaps` [atoms − 1] scales it.
+    """
+    log_probabilities = logits.log_softmax(-1)
+    cdf = log_probabilities[..., :-1].exp().cumsum(-1)
+    with torch.no_grad():
+        weights = gaps / (cdf * (1 - cdf) + _SMALLEST_VARIANCE)
+    distance = (weights * (cdf - target[..., :-1].cumsum(-1)).square()).sum(-1)
+    return (distance - (target * log_probabilities).sum(-1)).mean()
 
 
 def quantiles(values: Tensor, probabilities: Tensor, levels: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Where the atoms lie, and how that is found from the returns that training meets."""
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -19,6 +20,10 @@ PADDING = 0.2
 LEVEL_GAIN = 5.0
 # Moving atoms costs accuracy for a while, so only a clear gain in resolution does it.
 MOVE_GAIN = 1.6
+# Beside returns of 1, float32 cannot tell apart the atoms of a narrower bulk than this.
+FINEST = 1e-5
+# For returns that are all zero.
+SMALLEST_SCALE = 1e-15
 
 
 class Returns(NamedTuple):
@@ -34,10 +39,12 @@ class Support(nn.Module):
 
     offsets: Tensor
 
-    def __init__(self, level: Level, offsets: Tensor) -> None:
+    def __init__(self, level: Level, offsets: Tensor, scale: float) -> None:
         super().__init__()
         self.level = level
         self.register_buffer("offsets", offsets)
+        # About half the width of the bulk of returns.
+        self.scale = scale
 
     def forward(self, observations: Tensor) -> Tensor:
         """[rows or 1, atoms]."""
@@ -70,12 +77,11 @@ class Extent:
         )
         shares = torch.linspace(0.05, 0.95, 19, device=device)
         bulk = body.flatten().quantile(shares)
-        # float32 resolves no finer than this; all-zero returns have no scale at all.
-        floor = 2e-6 * returns.values.abs().max().item() or 1.0
-        # The second term is for returns that are nearly always one value.
-        rare = (body - bulk.median()).abs().mean().item() / 10
-        scale = max((bulk[-1] - bulk[0]).item() / 2, rare, floor)
-        return cls(level, tails.min().item(), tails.max().item(), bulk, scale)
+        low, high = tails.min().item(), tails.max().item()
+        # The second is for returns that are nearly always one value.
+        widths = (bulk[-1] - bulk[0]).item() / 2, (body - bulk.median()).abs().mean().item() / 10
+        magnitude = max((body + level(returns.observations)).abs().max().item(), high - low)
+        return cls(level, low, high, bulk, max(*widths, FINEST * magnitude, SMALLEST_SCALE))
 
     @property
     def cost(self) -> float:
@@ -91,14 +97,23 @@ class Extent:
         ends = (self.low - padding, self.high + padding)
         first, last = (math.asinh((end - centre) / self.scale) for end in ends)
         even = torch.linspace(first, last, atoms, dtype=torch.float64, device=self.bulk.device)
-        return Support(self.level, (centre + self.scale * even.sinh()).float())
+        # The centre goes into the level, so that float32 keeps the offsets apart.
+        level = deepcopy(self.level)
+        level.constant += centre
+        return Support(level, (self.scale * even.sinh()).float(), self.scale)
 
     def fits(self, support: Support) -> bool:
-        return bool(support.offsets[0] <= self.low and self.high <= support.offsets[-1])
+        offsets = self._offsets_of(support)
+        return bool(offsets[0] <= self.low and self.high <= offsets[-1])
 
     def spacing(self, support: Support) -> float:
         """The mean gap between atoms where the bulk lies."""
-        return support.offsets.diff()[bracket(self.bulk, support.offsets)[0]].mean().item()
+        below, _ = bracket(self.bulk, self._offsets_of(support))
+        return support.offsets.diff()[below].mean().item()
+
+    def _offsets_of(self, support: Support) -> Tensor:
+        """From this level, which differs from the support's by a constant at most."""
+        return support.offsets + (support.level.constant - self.level.constant)
 
 
 def candidate_levels(observations: Tensor) -> list[Level]:

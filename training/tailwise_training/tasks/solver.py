@@ -90,8 +90,12 @@ def _best_mean_variance(task: TabularTask, aversion: float, returns: Doubles) ->
     """
     step = (returns[-1] - returns[0]) / 256
     centres = returns[0] + step * np.arange(257)
+
+    def cost(earned: float) -> Doubles:
+        return aversion * np.square(earned - centres, dtype=np.float64) - earned
+
     for _ in range(4):
-        scores = -_least_cost(task, lambda g, b=centres: aversion * (g - b) ** 2 - g)  # type: ignore[misc]
+        scores = -_least_cost(task, cost)
         kept = centres[scores >= scores.max() - aversion * step**2 / 4]
         step /= 16
         centres = (kept[:, None] + step * np.arange(-8, 9)).ravel()
