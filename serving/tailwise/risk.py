@@ -15,6 +15,8 @@ Array: TypeAlias = Any
 
 # Two float32 roundings: six atoms of 0.1 must reach the level 0.6.
 _ROUNDING = 2e-7
+# Keeps a denormal level from overflowing a division.
+_TINY = 1e-300
 
 
 def mean(values: Array, probabilities: Array) -> Array:
@@ -34,21 +36,25 @@ def mean_variance(values: Array, probabilities: Array, risk_aversion: Array) -> 
 
 
 def cvar(values: Array, probabilities: Array, worst: Array) -> Array:
-    """The mean of the worst share α: z₀ + ∫ max(1 − F(z)/α, 0) dz."""
-    shortfall = worst - _cdf(probabilities)
-    shortfall *= shortfall > 0
-    shortfall /= worst
-    return _integrate(values, shortfall)
+    """The mean of the worst share α: the mean under the CDF min(F/α, 1)."""
+    cdf = probabilities.cumsum(-1)
+    cdf /= cdf[..., -1:] * (worst + _TINY)
+    return _mean_under(values, cdf.clip(None, 1.0))
 
 
 def upper_cvar(values: Array, probabilities: Array, worst: Array) -> Array:
-    """The mean above the worst share α: z₀ + ∫ min((1 − F(z))/(1 − α), 1) dz."""
-    return _integrate(values, ((1 - _cdf(probabilities)) / (1 - worst)).clip(None, 1))
+    """The mean above the worst share α: the mean under the CDF max((F − α)/(1 − α), 0)."""
+    cdf = probabilities.cumsum(-1)
+    cdf = cdf / cdf[..., -1:]
+    cdf -= worst
+    cdf /= 1 - worst
+    return _mean_under(values, cdf.clip(0.0, None))
 
 
 def value_at_risk(values: Array, probabilities: Array, worst: Array) -> Array:
     """The smallest z with F(z) ≥ α."""
-    reached = _cdf(probabilities) >= worst * (1 - _ROUNDING)
+    cdf = probabilities.cumsum(-1)
+    reached = cdf >= cdf[..., -1:] * (worst * (1 - _ROUNDING) + _TINY)
     return np.minimum.reduce(np.where(reached, values, np.inf), axis=-1)
 
 
@@ -57,14 +63,9 @@ def chance_above(values: Array, probabilities: Array, threshold: Array) -> Array
     return (probabilities * (values > threshold)).sum(-1) / probabilities.sum(-1)
 
 
-def _cdf(probabilities: Array) -> Array:
-    cumulative = probabilities.cumsum(-1)
-    return cumulative / cumulative[..., -1:]
-
-
-def _integrate(values: Array, survival: Array) -> Array:
-    """The mean of the distribution with Pr(Z > values) = survival."""
-    return values[..., 0] + _dot(survival[..., :-1], values[..., 1:] - values[..., :-1])
+def _mean_under(values: Array, cdf: Array) -> Array:
+    """The top value less ∫ F dz. Two tails that sit on one atom tie exactly in this form."""
+    return values[..., -1] - _dot(cdf[..., :-1], values[..., 1:] - values[..., :-1])
 
 
 def _dot(left: Array, right: Array) -> Array:

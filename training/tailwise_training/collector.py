@@ -26,6 +26,8 @@ class Collector:
         self._env_id = env_id
         self._gamma = gamma
         self._totals = np.zeros(envs.num_envs)
+        # The first copies explore least, so their returns are nearest to the served policy's.
+        self._reported = np.arange(envs.num_envs) < envs.num_envs / 4
         self._finished: list[float] = []
         # Consecutive seeds would give neighbouring runs nearly the same environments.
         seeds = np.random.SeedSequence(seed).generate_state(envs.num_envs).tolist()
@@ -55,7 +57,7 @@ class Collector:
             reached[ended] = self._checked_observations(np.stack(info["final_obs"][ended]))
         checked_rewards = self._finite(rewards, "reward")
         self._totals += rewards
-        self._finished += self._totals[ended].tolist()
+        self._finished += self._totals[ended & self._reported].tolist()
         self._totals[ended] = 0
         self.episodes += int(ended.sum())
         discounts = torch.from_numpy(~terminated) * self._gamma
@@ -63,7 +65,7 @@ class Collector:
         return transitions, torch.from_numpy(ended)
 
     def take_finished(self) -> list[float]:
-        """The undiscounted returns of the episodes that ended since the last call."""
+        """The undiscounted returns of the first quarter of the copies, since the last call."""
         finished, self._finished = self._finished, []
         return finished
 

@@ -15,6 +15,8 @@ from tailwise_training.settings import Settings
 
 REPORTS = 200
 REVIEWS = 50
+REPLAY_ROWS = 1_000_000
+REPLAY_BYTES = 2 * 2**30
 MAX_WALKS = 16_384
 # Random actions fall from all to `epsilon` over this share of the run.
 EXPLORATION_SHARE = 0.4
@@ -31,9 +33,12 @@ def run(
     rounds = math.ceil((settings.steps - collector.steps) / settings.copies)
     report_every = max(min(rounds // REPORTS, 250), 1)
     review_every = max(rounds // REVIEWS, 50)
+    # Some copies end up nearly greedy, so that the served policy's own failures are in the data.
+    spread = torch.arange(1.0, settings.copies + 1, device=device) ** 3
+    final_epsilon = (settings.epsilon * spread / spread.mean()).clamp(max=1)
     for done in range(1, rounds + 1):
         progress = (done - 1) / rounds
-        epsilon = max(settings.epsilon, 1 - progress / EXPLORATION_SHARE)
+        epsilon = final_epsilon.clamp(min=1 - progress / EXPLORATION_SHARE)
         actions = agent.explore(collector.observations.to(device))
         random = torch.rand(settings.copies, device=device) < epsilon
         random = random.view(-1, *[1] * (actions.dim() - 1))
@@ -45,7 +50,7 @@ def run(
         reviewing = done % review_every == 0 and done + review_every // 2 <= rounds
         if reviewing or done % report_every == 0 or done == rounds:
             _check_finite(losses, collector.steps)
-            report(collector.steps, _metrics(agent, losses) | {"epsilon": epsilon})
+            report(collector.steps, _metrics(agent, losses | {"epsilon": epsilon.mean()}))
         if reviewing:
             standardise_inputs(agent.networks, replay.contents().observation, keep_outputs=True)
             agent.critic.review(replay)
@@ -61,15 +66,15 @@ def _warm_up(
     agent: Agent, collector: Collector, settings: Settings, device: torch.device
 ) -> Replay:
     """Act at random, to learn the scale of observations and returns."""
-    history: list[tuple[Transitions, Tensor]] = []
+    history = [collector.step(agent.random_actions(settings.copies).cpu())]
+    capacity = _capacity(settings, history[0][0])
+    replay = Replay(capacity, history[0][0], device)
     # Whole episodes show the level of returns at every step, so wait a while for them.
-    while not history or (
+    while collector.steps < capacity and (
         collector.steps < min(settings.warmup, settings.steps // 2)
         or (collector.episodes < settings.copies and collector.steps < settings.steps // 5)
     ):
         history.append(collector.step(agent.random_actions(settings.copies).cpu()))
-    capacity = min(settings.replay_size, settings.steps + settings.copies)
-    replay = Replay(capacity, history[0][0], device)
     for transitions, _ in history:
         replay.add(transitions)
     standardise_inputs(agent.networks, replay.contents().observation, keep_outputs=False)
@@ -77,6 +82,11 @@ def _warm_up(
     walks = walks.select(torch.randperm(len(walks.reward))[:MAX_WALKS])
     agent.critic.start(Transitions(*(column.to(device) for column in walks)))
     return replay
+
+
+def _capacity(settings: Settings, like: Transitions) -> int:
+    fitting = max(REPLAY_BYTES // sum(column[0].nbytes for column in like), settings.copies)
+    return min(settings.replay_size or min(REPLAY_ROWS, fitting), settings.steps + settings.copies)
 
 
 def walks_to_end(history: list[tuple[Transitions, Tensor]]) -> Transitions:
@@ -105,8 +115,8 @@ def _check_finite(tensors: dict[str, Tensor], steps: int) -> None:
             )
 
 
-def _metrics(agent: Agent, losses: dict[str, Tensor]) -> dict[str, float]:
-    metrics = {name: loss.item() for name, loss in losses.items()}
+def _metrics(agent: Agent, tensors: dict[str, Tensor]) -> dict[str, float]:
+    metrics = {name: tensor.item() for name, tensor in tensors.items()}
     offsets = agent.critic.online.support.offsets
     metrics["atom_range"] = (offsets[-1] - offsets[0]).item()
     return metrics

@@ -18,6 +18,10 @@ class Transitions(NamedTuple):
     def select(self, rows: Tensor) -> Self:
         return type(self)(*(column[rows] for column in self))
 
+    def split(self, rows: int) -> list[Self]:
+        parts = zip(*(column.split(rows) for column in self), strict=True)
+        return [type(self)(*part) for part in parts]
+
 
 class Replay:
     """A ring of the latest transitions."""

@@ -20,7 +20,8 @@ from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
 
 FEATURES = 64
-DISTANCE_WEIGHT = 10.0
+DISTANCE_WEIGHT = 45.0
+RECENT_POLYAK = 0.2
 REVIEW_ROWS = 2048
 EXTREME_ROWS = 8
 REFIT_UPDATES = 150
@@ -36,7 +37,7 @@ class Critic(nn.Module):
         super().__init__()
         self.body = body
         self.head = nn.Linear(FEATURES, atoms)
-        self.support = Support(Level.flat(torch.device("cpu")), torch.linspace(-1, 1, atoms), 1.0)
+        self.support = Support(Level.flat(torch.device("cpu")), torch.linspace(-1, 1, atoms))
 
     def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
         """Each member's logits, [members, rows, actions, atoms]."""
@@ -58,18 +59,16 @@ class Critic(nn.Module):
 
     def loss(self, batch: Transitions, returns: Returns) -> Tensor:
         logits = self(batch.observation, batch.action[:, None])[:, :, 0]
-        gaps = self.support.offsets.diff() * (DISTANCE_WEIGHT / self.support.scale)
-        return categorical.loss(logits, self.support.project(returns), gaps)
+        return categorical.loss(logits, self.support.project(returns), DISTANCE_WEIGHT)
 
 
 class CriticLearner(nn.Module):
-    """A critic, its delayed copy, and the Bellman backup between them."""
+    """A critic, its two lagging copies, and the Bellman backup between them."""
 
     def __init__(self, critic: Critic, next_actions: NextActions, settings: Settings) -> None:
         super().__init__()
         self.online = critic
-        self.delayed = deepcopy(critic).requires_grad_(False)
-        self.moves = 0
+        self._copy()
         self._next_actions = next_actions
         self._settings = settings
         self._optimiser = Optimiser(critic, settings.learning_rate)
@@ -90,39 +89,50 @@ class CriticLearner(nn.Module):
     def update(self, batch: Transitions, progress: float) -> Tensor:
         loss = self._optimiser.step(self.online.loss(batch, self._backup(batch)), progress)
         follow(self.delayed, self.online, self._settings.polyak)
+        follow(self.recent, self.online, RECENT_POLYAK)
         return loss
 
     def review(self, replay: Replay) -> None:
         """Move the atoms if returns have outgrown them, or shrunk to a few of them."""
         rows = torch.cat([replay.draw_rows(REVIEW_ROWS), self._extreme_rows(replay.contents())])
-        support = better_support(self.online.support, self._backup(replay.contents().select(rows)))
+        targets = self._in_parts(self._backup, replay.contents().select(rows))
+        support = better_support(self.online.support, targets)
         if support is None:
             return
-        batch = replay.sample(8 * REVIEW_ROWS)
-        with torch.no_grad():
-            believed = self.online.taken(batch.observation, batch.action)
-            values = self.online.support(batch.observation).expand_as(believed)
+        batch = replay.sample(min(8 * REVIEW_ROWS, len(replay)))
+        believed = self._in_parts(self._believed, batch)
         self._move_atoms(support, batch.observation)
-        self._refit(batch, Returns(batch.observation, values, believed))
-        self.moves += 1
+        self._refit(batch, believed)
+
+    def _in_parts(self, method: Callable[[Transitions], Returns], batch: Transitions) -> Returns:
+        """With many actions, more rows at once than an update takes would not fit in memory."""
+        parts = map(method, batch.split(self._settings.batch_size))
+        return Returns(*map(torch.cat, zip(*parts, strict=True)))
 
     @torch.no_grad()
     def _backup(self, batch: Transitions) -> Returns:
         """r + γ·Z(next state, the action for the mean), before any projection.
 
         The delayed copy picks the action, so that noise does not keep changing the policy whose
-        returns are being learnt. The critic itself values it, so that returns travel back fast.
+        returns are being learnt. The recent copy values it, so that returns travel back fast:
+        at γ = 0.99 that takes hundreds of backups. With no lag at all, they stall.
         """
         after = batch.next_observation
         later = self.online.support(after)
         values = torch.addcmul(batch.reward[:, None], batch.discount[:, None], later)
-        probabilities = self.online.taken(after, self._next_actions(after))
+        probabilities = self.recent.taken(after, self._next_actions(after))
+        return Returns(batch.observation, values, probabilities)
+
+    @torch.no_grad()
+    def _believed(self, batch: Transitions) -> Returns:
+        probabilities = self.online.taken(batch.observation, batch.action)
+        values = self.online.support(batch.observation).expand_as(probabilities)
         return Returns(batch.observation, values, probabilities)
 
     def _extreme_rows(self, held: Transitions) -> Tensor:
         """The transitions that jump furthest. A sample would miss a rare disaster."""
         level = self.online.support.level
-        chunks = zip(*(column.split(8192) for column in held), strict=True)
+        chunks = held.split(8192)
         jumps = torch.cat([r + d * level(s2)[:, 0] - level(s)[:, 0] for s, _, r, d, s2 in chunks])
         count = min(EXTREME_ROWS, len(jumps))
         return torch.cat([jumps.topk(count).indices, (-jumps).topk(count).indices])
@@ -138,10 +148,14 @@ class CriticLearner(nn.Module):
         self.online.support = support
 
     def _refit(self, batch: Transitions, returns: Returns) -> None:
-        """Teach the critic these returns on its new atoms, and start the delayed copy from it."""
+        """Teach the critic these returns on its new atoms, and start the copies from it."""
         optimiser = Optimiser(self.online, self._settings.learning_rate)
         for update in range(REFIT_UPDATES):
             rows = torch.randint(len(batch.reward), (256,), device=batch.reward.device)
             part = Returns(*(column[rows] for column in returns))
             optimiser.step(self.online.loss(batch.select(rows), part), update / REFIT_UPDATES)
+        self._copy()
+
+    def _copy(self) -> None:
         self.delayed = deepcopy(self.online).requires_grad_(False)
+        self.recent = deepcopy(self.delayed)

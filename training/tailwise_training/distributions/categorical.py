@@ -26,18 +26,18 @@ def bracket(values: Tensor, atoms: Tensor) -> tuple[Tensor, Tensor]:
     return below, ((values - atoms.take(below)) / atoms.diff().take(below)).clamp_(0, 1)
 
 
-def loss(logits: Tensor, target: Tensor, gaps: Tensor) -> Tensor:
-    """Cross-entropy plus ∫ (F − F*)² / (F·(1 − F)) dz, averaged over all leading axes.
+def loss(logits: Tensor, target: Tensor, distance_weight: float) -> Tensor:
+    """Cross-entropy plus the atoms' mean of (F − F*)² / (F·(1 − F)), over all leading axes.
 
-    Cross-entropy alone is blind to how far apart atoms are, so what the network cannot fit
+    Cross-entropy alone is blind to the order of the atoms, so what the network cannot fit
     comes out as errors in means and tails. The second term, a Cramér distance that stresses the
-    tails as the Anderson–Darling test does, has the same minimum. `gaps` [atoms − 1] scales it.
+    tails as the Anderson–Darling test does, has the same minimum.
     """
     log_probabilities = logits.log_softmax(-1)
     cdf = log_probabilities[..., :-1].exp().cumsum(-1)
     with torch.no_grad():
-        weights = gaps / (cdf * (1 - cdf) + _SMALLEST_VARIANCE)
-    distance = (weights * (cdf - target[..., :-1].cumsum(-1)).square()).sum(-1)
+        weights = distance_weight / (cdf * (1 - cdf) + _SMALLEST_VARIANCE)
+    distance = (weights * (cdf - target[..., :-1].cumsum(-1)).square()).mean(-1)
     return (distance - (target * log_probabilities).sum(-1)).mean()
 
 

@@ -39,12 +39,10 @@ class Support(nn.Module):
 
     offsets: Tensor
 
-    def __init__(self, level: Level, offsets: Tensor, scale: float) -> None:
+    def __init__(self, level: Level, offsets: Tensor) -> None:
         super().__init__()
         self.level = level
         self.register_buffer("offsets", offsets)
-        # About half the width of the bulk of returns.
-        self.scale = scale
 
     def forward(self, observations: Tensor) -> Tensor:
         """[rows or 1, atoms]."""
@@ -100,7 +98,7 @@ class Extent:
         # The centre goes into the level, so that float32 keeps the offsets apart.
         level = deepcopy(self.level)
         level.constant += centre
-        return Support(level, (self.scale * even.sinh()).float(), self.scale)
+        return Support(level, (self.scale * even.sinh()).float())
 
     def fits(self, support: Support) -> bool:
         offsets = self._offsets_of(support)

@@ -92,7 +92,7 @@ def _best_mean_variance(task: TabularTask, aversion: float, returns: Doubles) ->
     centres = returns[0] + step * np.arange(257)
 
     def cost(earned: float) -> Doubles:
-        return aversion * np.square(earned - centres, dtype=np.float64) - earned
+        return np.asarray(aversion * (earned - centres) ** 2 - earned)
 
     for _ in range(4):
         scores = -_least_cost(task, cost)
