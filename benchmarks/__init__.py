@@ -1,0 +1,1 @@
+"""Long learning runs and timings. docs/benchmarks.md has their commands and results."""

@@ -1,0 +1,114 @@
+"""Tiny environments with one quirk each, as `tests.environments:NAME-v0`."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete
+
+from tailwise_training.tasks.staged import Outcome
+from tailwise_training.tasks.tabular import TabularEnv, TabularTask
+
+
+class Steady(gymnasium.Env):
+    """Pays 1 at each step, observes the step, and ends after three as it is told."""
+
+    def __init__(self, ending="terminated", spoil=None, observations=None, actions=None):
+        self.observation_space = observations or Box(0, 3, (1,))
+        self.action_space = actions or Discrete(2)
+        self.ending, self.spoil, self.total_steps = ending, spoil, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.total_steps += 1
+        observation, reward = np.full(1, self.steps, np.float32), 1.0
+        if self.total_steps == 90 and self.spoil:
+            observation, reward = self.spoil(observation, reward)
+        over = self.steps == 3
+        endings = (over and self.ending in (one, "both") for one in ("terminated", "truncated"))
+        return observation, reward, *endings, {}
+
+
+class Forgetful(Steady):
+    """Observes nothing, so only the kind of ending decides the return."""
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return 0 * observation, *rest
+
+
+class Treadmill(gymnasium.Env):
+    """Action 1 costs 1, and it never terminates. What it observes is noise."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(1, np.float32), {}
+
+    def step(self, action):
+        return self.np_random.random(1, np.float32), -float(action), False, False, {}
+
+
+class Match(gymnasium.Env):
+    """Pays 1 for the action that is 10 more than the observation. Neither space starts at 0."""
+
+    observation_space, action_space = Discrete(3, start=-1), Discrete(3, start=9)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = int(self.np_random.integers(-1, 2))
+        return self.state, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.state, float(action == self.state + 10), True, False, {}
+
+
+class Aim(gymnasium.Env):
+    """Pays for nearness to a point, within uneven bounds, from a float64 matrix of inputs."""
+
+    observation_space = Box(-np.inf, np.inf, (2, 2), np.float64)
+    action_space = Box(np.float32([[-1], [100]]), np.float32([[0.1], [300]]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.full((2, 2), 7e5), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        miss = abs(action[0, 0] + 0.7) + abs(action[1, 0] - 250) / 200
+        return np.zeros((2, 2)), -miss, True, False, {}
+
+
+def late_jackpot(step, state, action):
+    """Pays only for five right actions in a row, so returns outgrow those of the first steps."""
+    return [Outcome(1, 100 * (state + action == 5), state + action)]
+
+
+def _raise(observation, reward):
+    raise KeyError("no such warehouse")
+
+
+for name, make in {
+    "Steady": Steady,
+    "Truncated": lambda: Steady("truncated"),
+    "Endless": lambda: Forgetful("never"),
+    "BothEndings": lambda: Steady("both"),
+    "ForgetfulTerminated": Forgetful,
+    "ForgetfulTruncated": lambda: Forgetful("truncated"),
+    "NanReward": lambda: Steady(spoil=lambda o, r: (o, np.nan)),
+    "HugeReward": lambda: Steady(spoil=lambda o, r: (o, 1e300)),
+    "NanObservation": lambda: Steady(spoil=lambda o, r: (o * np.nan, r)),
+    "Raising": lambda: Steady(spoil=_raise),
+    "DictObservations": lambda: Steady(observations=Dict(a=Discrete(2))),
+    "Unbounded": lambda: Steady(actions=Box(-np.inf, np.inf, (1,))),
+    "Treadmill": Treadmill,
+    "Match": Match,
+    "Aim": Aim,
+    "LateJackpot": lambda: TabularEnv(TabularTask(5, 6, 2, late_jackpot)),
+}.items():
+    gymnasium.register(f"{name}-v0", make)

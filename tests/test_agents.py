@@ -1,0 +1,92 @@
+"""The agents' parts."""
+
+import pytest
+import torch
+from benchmarks.two_modes import mode_shares
+
+from tailwise.spaces import Box, Discrete
+from tailwise_training.agents.c51 import C51
+from tailwise_training.agents.dpo import DPO
+from tailwise_training.agents.encoder import make_encoder, standardise_inputs
+from tailwise_training.agents.weighting import improving_weights
+from tailwise_training.loop import walks_to_end
+from tailwise_training.replay import Replay, Transitions
+from tailwise_training.settings import C51Settings, DPOSettings
+
+PLANE = Box(shape=(2,), low=(-1, -1), high=(1, 1))
+ADVANTAGES = torch.tensor([[3.0, 1, 0, -5], [-1, -2, 0, -3], [0.001, 0, 0.003, -1]])
+BOLTZMANN = torch.tensor([4.0, 4 / 3]).softmax(0).tolist()
+
+
+@pytest.mark.parametrize(
+    ("weighting", "best", "second"),
+    [("argmax", 1, 0), ("linear", 0.75, 0.25), ("uniform", 0.5, 0.5), ("boltzmann", *BOLTZMANN)],
+)
+def test_weights_are_per_state_free_of_scale_and_only_for_improvements(weighting, best, second):
+    wanted = torch.tensor([[best, second, 0, 0], [0, 0, 0, 0], [second, 0, best, 0.0]])
+    torch.testing.assert_close(improving_weights(ADVANTAGES, weighting), wanted)
+
+
+def test_the_actor_fits_two_modes_and_keeps_out_of_the_gap():
+    shares = mode_shares(seed=0)
+    assert sum(shares) > 0.95
+    assert min(shares) > 0.4
+
+
+def test_new_input_scales_leave_what_was_learnt_unchanged():
+    torch.manual_seed(0)
+    encoder = make_encoder(Box(shape=(3,), low=(0,) * 3, high=(0,) * 3), 16)
+    early = torch.randn(100, 3) * torch.tensor([1e6, 1e-3, 0])
+    standardise_inputs(encoder, early, keep_outputs=False)
+    before = encoder(early)
+    standardise_inputs(encoder, 3 * early + torch.rand(100, 3) * early.std(0).roll(2), True)
+    torch.testing.assert_close(encoder(early), before, atol=1e-3, rtol=0)
+    assert encoder(torch.full((1, 3), 3e38)).isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "actions"),
+    [(C51, C51Settings(), Discrete(n=3)), (DPO, DPOSettings(), PLANE)],
+)
+def test_acting_and_updating_stay_on_the_device(kind, settings, actions, monkeypatch):
+    """Meta tensors hold no data: reading one on the host, or mixing in a CPU tensor, raises."""
+    # Fused Adam has no kernel for them.
+    monkeypatch.setattr(torch.optim.Adam, "step", lambda self: None)
+    device = torch.device("meta")
+    agent, states = kind(PLANE, actions, settings, device), torch.zeros(64, 2, device=device)
+    batch = Transitions(states, agent.explore(states), states[:, 0], states[:, 0], states)
+    replay = Replay(100, batch, device)
+    replay.add(batch)
+    losses = agent.update(replay.sample(32), progress=0)
+    assert {loss.device for loss in losses.values()} == {device}
+
+
+def transitions(rewards, discounts=None):
+    rewards = torch.tensor(rewards, dtype=torch.float32)
+    discounts = rewards * 0 if discounts is None else torch.tensor(discounts)
+    return Transitions(rewards[:, None], rewards.long(), rewards, discounts, rewards[:, None] + 1)
+
+
+def test_replay_keeps_the_latest_whole_transitions():
+    replay = Replay(5, transitions([0]), torch.device("cpu"))
+    replay.add(transitions([1, 2, 3]))
+    assert set(replay.sample(100).reward.tolist()) == {1, 2, 3}
+    replay.add(transitions([4, 5, 6, 7]))
+    batch = replay.sample(200)
+    assert set(batch.reward.tolist()) == {3, 4, 5, 6, 7}
+    assert (batch.next_observation[:, 0] == batch.action + 1).all()
+
+
+def test_walks_stop_at_termination_at_truncation_and_at_the_present():
+    steps = [(1, 0.5, False), (2, 0.0, True), (4, 0.5, False), (8, 0.5, True), (16, 0.5, False)]
+    walks = walks_to_end([(transitions([r], [d]), torch.tensor([end])) for r, d, end in steps])
+    rows = zip(
+        walks.action, walks.reward, walks.discount, walks.next_observation[:, 0], strict=True
+    )
+    assert sorted(tuple(x.item() for x in row) for row in rows) == [
+        (1, 2, 0, 3),
+        (2, 2, 0, 3),
+        (4, 8, 0.25, 9),
+        (8, 8, 0.5, 9),
+        (16, 16, 0.5, 17),
+    ]

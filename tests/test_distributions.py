@@ -1,0 +1,92 @@
+"""The projection, the loss, and the search for where atoms lie."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailwise_training.distributions.categorical import loss, project
+from tailwise_training.distributions.level import Level
+from tailwise_training.distributions.support import Extent, Returns, better_support
+
+CPU = torch.device("cpu")
+whole_numbers = st.integers(-30, 30)
+
+
+def slow_project(values, chances, atoms):
+    """Each atom takes what its hat function gives each value."""
+    return [np.interp(values, atoms, hat) @ chances for hat in np.eye(len(atoms))]
+
+
+@given(
+    st.lists(whole_numbers | st.floats(-40, 40), min_size=1, max_size=10),
+    st.sets(whole_numbers, min_size=2).map(sorted),
+)
+def test_projection_matches_its_twin_and_keeps_mass_on_and_off_the_atoms(values, atoms):
+    chances = np.random.default_rng(0).dirichlet(np.ones(len(values)))
+    tensors = (torch.tensor(np.array(x, float)) for x in ([values], [chances], atoms))
+    projected = project(*tensors)[0].numpy()
+    np.testing.assert_allclose(projected, slow_project(values, chances, atoms), atol=1e-12)
+    assert projected.sum() == pytest.approx(1)
+    assert projected @ atoms == pytest.approx(np.clip(values, atoms[0], atoms[-1]) @ chances)
+
+
+def test_the_loss_is_unbiased_on_samples():
+    truth = torch.tensor([0.01, 0.29, 0.5, 0.2])
+
+    def expected_gradient(logits):
+        logits.requires_grad_()
+        expected = sum(
+            p * loss(logits, one, 45) for p, one in zip(truth, torch.eye(4), strict=True)
+        )
+        return torch.autograd.grad(expected, logits)[0].abs().max()
+
+    assert expected_gradient(truth.log()) < 1e-5
+    assert expected_gradient(truth.flip(0).log()) > 0.1
+
+
+def normal_returns(level=0.0, per_step=0.0, deviation=1.0):
+    steps = torch.arange(2000.0)[:, None] % 10
+    shape = torch.special.ndtri((torch.arange(500) + 0.5) / 500)
+    values = level + per_step * (10 - steps) ** 1.5 + deviation * shape
+    return Returns(steps, values, torch.full_like(values, 1 / 500))
+
+
+def flat_support(returns):
+    return Extent.measure(Level.flat(CPU), returns).place(201)
+
+
+def covers(support, returns):
+    atoms = support(returns.observations)
+    return (atoms[:, :1] <= returns.values).all() and (returns.values <= atoms[:, -1:]).all()
+
+
+def test_atoms_that_fit_are_left_alone():
+    assert better_support(flat_support(normal_returns()), normal_returns(deviation=1.1)) is None
+
+
+@pytest.mark.parametrize(
+    "change", [{"deviation": 1000}, {"deviation": 0.001}, {"level": -50}, {"per_step": 1000}]
+)
+def test_atoms_follow_returns_that_grow_shrink_or_move(change):
+    returns = normal_returns(**change)
+    support = better_support(flat_support(normal_returns()), returns)
+    assert covers(support, returns)
+    assert support.offsets.diff().min() < 0.1 * change.get("deviation", 1)
+    assert support.level.varies == ("per_step" in change)
+
+
+def test_one_rare_disaster_is_covered_and_the_rest_stays_fine():
+    returns = normal_returns()
+    returns.values[7] -= 1e5
+    support = better_support(flat_support(normal_returns()), returns)
+    assert covers(support, returns)
+    assert support.offsets.diff().min() < 0.5
+
+
+@pytest.mark.parametrize("level", [0, 1e-9, -100, 1e9])
+def test_returns_with_no_spread_still_get_distinct_atoms(level):
+    support = flat_support(normal_returns(level, deviation=0))
+    assert (support.offsets.diff() > 0).all()
+    assert covers(support, normal_returns(level, deviation=0))

@@ -1,0 +1,109 @@
+"""Tiny tasks that an agent must learn, judged through the exported model."""
+
+from contextlib import closing
+from functools import cache
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from benchmarks.variants import Variant, with_rewards
+
+from tailwise import CVaR, Mean
+from tailwise.policy import LocalPolicy
+from tailwise_training.environment import make_envs
+from tailwise_training.evaluation import episode_totals, wasserstein
+from tailwise_training.settings import SETTINGS
+from tailwise_training.tasks.solver import exact_returns, neutral_rule
+from tailwise_training.tasks.tabular import TABULAR_TASKS
+from tailwise_training.training import Training
+
+
+@cache
+def train(agent, env_id, **given):
+    settings = SETTINGS[agent](**{"device": "cpu", "steps": 6000, "envs": 16} | given)
+    with closing(make_envs(env_id, settings.copies)) as envs:
+        return Training(agent, env_id, envs, settings).run(lambda steps, metrics: None)
+
+
+def learn(agent, env_id, **given):
+    return LocalPolicy(train(agent, env_id, **given), "learnt", "1")
+
+
+@pytest.mark.parametrize(
+    ("times", "plus", "observation_scale"),
+    [(1, 0, 1), (1000, 0, 1e-4), (0.001, 0, 1e6), (1, -10_000, 1)],
+)
+def test_c51_learns_the_distribution_at_any_scale(times, plus, observation_scale):
+    task = with_rewards(TABULAR_TASKS["SecondChance"], times, plus)
+    env_id = f"Scaled{times}x{-plus}-v0"
+    gymnasium.register(env_id, Variant(task, observation_scale).make)
+    policy = learn("c51", env_id, gamma=1, steps=16_000, envs=32)
+    second_step = [observation_scale] * 2
+    assert policy.act(second_step, Mean()).action == 1
+    assert policy.act(second_step, CVaR(0.25)).action == 0
+    truth = exact_returns(task, neutral_rule(task))
+    assert wasserstein(policy.act([0, 0]).distribution, *truth) < 0.1 * 4.47 * times
+
+
+@pytest.mark.parametrize(("ending", "worth"), [("Terminated", 1 / (1 - 0.6)), ("Truncated", 10)])
+def test_truncation_bootstraps_and_termination_does_not(ending, worth):
+    policy = learn("c51", f"tests.environments:Forgetful{ending}-v0", gamma=0.9, steps=12_000)
+    assert policy.act([0]).score == pytest.approx(worth, rel=0.05)
+
+
+def test_returns_travel_back_through_hundreds_of_steps():
+    """At γ = 0.99 the warm-up's random play is worth about −50, and the learnt policy 0."""
+    policy = learn("c51", "tests.environments:Treadmill-v0", steps=64_000)
+    assert policy.act([0.5]).score == pytest.approx(0, abs=3)
+
+
+def test_returns_that_the_warm_up_never_saw_are_not_clipped():
+    policy = learn(
+        "c51", "tests.environments:LateJackpot-v0", gamma=1, warmup=1, envs=4, steps=4000
+    )
+    assert policy.act([0, 0], CVaR(0.1)).score == pytest.approx(100, abs=8)
+
+
+def test_discrete_spaces_may_start_anywhere():
+    policy = learn("c51", "tests.environments:Match-v0", steps=3000)
+    assert policy.act_batch([-1, 0, 1]).actions.tolist() == [9, 10, 11]
+    assert episode_totals(policy, "tests.environments:Match-v0", range(600)).tolist() == [1] * 600
+
+
+def test_one_dpo_model_is_bold_for_the_mean_and_careful_for_cvar():
+    policy = learn("dpo", "tailwise/TwoPeaks-v0", steps=64_000, envs=32)
+    bold, careful = policy.act([0, 0], Mean()), policy.act([0, 0], CVaR(0.25))
+    assert bold.action == pytest.approx([0.6], abs=0.1)
+    assert careful.action == pytest.approx([-0.6], abs=0.1)
+    assert 1 - bold.distribution.score("chance-above:-1") == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.parametrize("weighting", ["argmax", "linear", "boltzmann", "uniform"])
+def test_dpo_aims_within_uneven_bounds_with_each_weighting(weighting):
+    policy = learn("dpo", "tests.environments:Aim-v0", weighting=weighting, batch_size=64)
+    action = policy.act(np.full((2, 2), 7e5)).action
+    assert action.shape == (2, 1)
+    assert action[0] == pytest.approx([-0.7], abs=0.1)
+    assert action[1] == pytest.approx([250], abs=20)
+
+
+@pytest.mark.parametrize(("agent", "env_id"), [("c51", "CartPole-v1"), ("dpo", "Pendulum-v1")])
+def test_one_seed_gives_one_model(agent, env_id):
+    first, again, other = (
+        train.__wrapped__(agent, env_id, steps=1000, seed=seed) for seed in (1, 1, 2)
+    )
+    assert first == again
+    assert first.graph != other.graph
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("agent", "task"), [("c51", "SecondChance"), ("dpo", "TwoPeaks")])
+@pytest.mark.parametrize("serve_on", ["cpu", "cuda"])
+def test_cuda(agent, task, serve_on):
+    if serve_on == "cuda" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("needs onnxruntime-gpu")
+    bundle = train(agent, f"tailwise/{task}-v0", gamma=1, steps=38_400, envs=64, device="cuda")
+    decision = LocalPolicy(bundle, "learnt", "1", serve_on).act([0, 0])
+    assert decision.score == pytest.approx({"c51": 4, "dpo": 2}[agent], abs=0.4)

@@ -1,0 +1,50 @@
+"""What users get without training: the wheel, and the shipped models."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from benchmarks.learning import tabular, two_peaks
+from benchmarks.processes import ROOT, serving
+from benchmarks.report import Figure
+from benchmarks.variants import Variant
+
+from tailwise import Client
+from tailwise_training.tasks.tabular import TABULAR_TASKS
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    with serving(ROOT / "models") as server, Client(server.address) as client:
+        yield client
+
+
+@pytest.mark.parametrize("name", ["inventory", "route", "two-peaks"])
+def test_a_shipped_model_meets_its_targets_and_its_command_is_given(shipped, name):
+    policy = shipped.policy(name)
+    task = TABULAR_TASKS.get(name.title())
+    for measure, value, target in tabular(Variant(task), policy) if task else two_peaks(policy):
+        assert Figure(name, measure, runs=[value], **target).met, (measure, value)
+    assert f"--name {name} --out models" in (ROOT / "models" / "README.md").read_text()
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    script = (
+        "import sys, gymnasium, tailwise.client, tailwise_training.tasks.solver as solver;"
+        "observation, _ = gymnasium.make('tailwise/Route-v0').reset();"
+        "print(tailwise.load(sys.argv[1]).act(observation).action);"
+        "print(tailwise.__file__, solver.__file__, sep='\\n')"
+    )
+    action, *files = subprocess.check_output(
+        [sys.executable, "-c", script, ROOT / "models" / "route"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        text=True,
+    ).splitlines()
+    assert action == "2"
+    assert [file.startswith(str(tmp_path)) for file in files] == [True, True]

@@ -1,0 +1,193 @@
+"""`tailwise train` and `promote`, against real MLflow."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+from benchmarks.processes import TAILWISE, serving
+
+from tailwise import Client, NotFound, load
+from tailwise.registry import Registry
+
+QUICK = ["--steps", "600", "--envs", "4", "--device", "cpu"]
+TINY = ["train", "c51", "tailwise/SecondChance-v0", *QUICK, "--gamma", "1", "--name", "tiny"]
+
+
+def only_run():
+    client = Registry().client
+    (run,) = client.search_runs([client.get_experiment_by_name("tailwise").experiment_id])
+    return run
+
+
+@pytest.fixture(scope="module")
+def empty_registry(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("registry")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        return Registry(create=True).database
+
+
+@pytest.fixture
+def prepared(empty_registry, tmp_path):
+    """Saves the seconds that MLflow takes to create its tables."""
+    shutil.copy(empty_registry, tmp_path)
+
+
+def test_train_register_promote_and_serve(cli, tmp_path, monkeypatch):
+    awkward = tmp_path / "my runs 100%41 #1?"
+    awkward.mkdir()
+    monkeypatch.chdir(awkward)
+    result = cli(*TINY, "--out", "models", "--json")
+    first = json.loads(result.stdout)
+    assert (first["uri"], first["path"]) == ("models:/tiny/1", "models/tiny/1")
+    assert "undiscounted return" in result.stderr
+    run = only_run()
+    assert (run.info.status, run.data.params["gamma"]) == ("FINISHED", "1.0")
+    assert len(Registry().client.get_metric_history(run.info.run_id, "undiscounted_return")) > 10
+    assert load("models:/tiny/1").manifest == load("models/tiny").manifest
+
+    assert "Registered models:/tiny/2, with discount 1" in cli(*TINY, "--seed", "1").stdout
+    with pytest.raises(NotFound, match="tailwise promote tiny/2"):
+        load("models:/tiny@champion")
+    assert cli("promote", "tiny/2").stdout == "models:/tiny@champion is now version 2.\n"
+    assert json.loads(cli("promote", "models:/tiny/1", "--json").stdout)["previous_version"] == "2"
+    assert "no version 3. Its latest is 2" in cli("promote", "tiny/3").stderr
+    assert "It has: tiny" in cli("promote", "huge/1").stderr
+    assert "reserved" in cli("promote", "tiny/2", "--alias", "latest").stderr
+
+    with (
+        serving("models:/tiny@champion", "models:/tiny") as server,
+        Client(server.address) as client,
+    ):
+        asked = "tiny", "tiny@champion", "tiny/2"
+        assert [client.policy(name).act([0, 0]).version for name in asked] == ["1", "1", "2"]
+        assert client.policy().describe().aliases == ("champion",)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [awkward.name]
+
+    next(Path("mlartifacts", first["run_id"]).rglob("model.onnx")).write_bytes(b"")
+    assert "checksum" in cli("promote", "tiny/1", "--alias", "spare").stderr
+
+
+@pytest.mark.usefixtures("prepared")
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("c51 tests.environments:NanReward-v0", "gave the reward nan by step 360"),
+        ("c51 tests.environments:HugeReward-v0", "gave the reward 1e+300"),
+        ("c51 tests.environments:NanObservation-v0", "gave the observation nan"),
+        ("c51 tests.environments:Raising-v0", "raised KeyError: 'no such warehouse'"),
+        ("c51 tests.environments:Truncated-v0 --gamma 1", "Use a discount such as --gamma 0.99"),
+        ("c51 tests.environments:Endless-v0 --gamma 1", "no episode terminated"),
+        ("c51 CartPole-v1 --learning-rate 1e30", "loss became NaN"),
+        ("dpo Pendulum-v1 --actor-learning-rate 1e30", "became NaN"),
+    ],
+)
+def test_a_failed_run_names_its_cause_and_registers_nothing(cli, words, message):
+    result = cli("train", *words.split(), *QUICK, "--out", "models")
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert only_run().info.status == "FAILED"
+    assert list(Registry().client.search_registered_models()) == []
+    assert not Path("models").exists()
+
+
+@pytest.mark.usefixtures("prepared")
+def test_an_episode_that_ends_both_ways_has_terminated(cli):
+    cli("train", "c51", "tests.environments:BothEndings-v0", *QUICK, "--gamma", "1")
+    assert load("models:/BothEndings-v0").act([0]).score == pytest.approx(3, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("c51 Pendulum-v1", "Use dpo: tailwise train dpo Pendulum-v1"),
+        ("dpo CartPole-v1", "Use c51: tailwise train c51 CartPole-v1"),
+        ("c51 CartPol-v1", "Did you mean: `CartPole`"),
+        ("c51 absent:Env-v0", "No module named 'absent'"),
+        ("c51 tests.environments:DictObservations-v0", "must be a Box or Discrete"),
+        ("dpo tests.environments:Unbounded-v0", "unbounded"),
+        ("c51 CartPole-v1 --name ../up", "--name: got '../up'"),
+        ("c51 CartPole-v1 --gamma 1.5", "--gamma: got 1.5"),
+        ("c51 CartPole-v1 --gamma nan", "--gamma: got nan"),
+        pytest.param(
+            "c51 CartPole-v1 --device cuda",
+            "cannot use CUDA",
+            marks=pytest.mark.skipif(torch.cuda.is_available(), reason="needs no GPU"),
+        ),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_created(cli, tmp_path, words, message):
+    result = cli("train", *words.split())
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.usefixtures("prepared")
+def test_a_folder_from_another_registry_is_not_overwritten(cli):
+    Path("models/tiny/1").mkdir(parents=True)
+    assert "models/tiny/1 comes from another registry" in cli(*TINY, "--out", "models").stderr
+
+
+@pytest.mark.usefixtures("prepared")
+def test_a_model_that_cannot_be_registered_is_kept(cli):
+    Path("mlartifacts").write_text("a file where MLflow wants a folder")
+    assert "trained but not registered" in cli(*TINY).stderr
+    assert load(next(Path().glob("unregistered-*"))).name == "tiny"
+
+
+@pytest.mark.usefixtures("prepared")
+def test_a_module_in_the_working_directory_trains_and_ctrl_c_ends_the_run(cli):
+    Path("mine.py").write_text(
+        "import gymnasium\n"
+        "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\n"
+    )
+    words = [TAILWISE, "train", "c51", "mine:Mine-v0"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        said = ""
+        while "step/s" not in said and process.poll() is None:
+            said += process.stderr.read(1)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert only_run().info.status == "KILLED"
+
+
+def test_a_tracking_server_works_and_its_absence_leaks_no_password(cli, tmp_path, monkeypatch):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    store = tmp_path / "server"
+    store.mkdir()
+    words = f"-m mlflow server --port {port} --workers 1 --backend-store-uri sqlite:///s.db".split()
+    quiet = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    process = subprocess.Popen(
+        [sys.executable, *words], cwd=store, env=quiet, start_new_session=True
+    )
+    try:
+        for _ in range(240):
+            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
+                break
+            time.sleep(0.5)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+        assert json.loads(cli(*TINY, "--json").stdout)["version"] == "1"
+        assert cli("promote", "tiny/1").exit_code == 0
+        assert load("models:/tiny@champion").act([0, 0]).version == "1"
+        assert list(tmp_path.iterdir()) == [store]
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{port}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    refusal = cli(*TINY).stderr
+    assert "cannot use MLflow at http://***@127.0.0.1" in refusal
+    assert "hunter2" not in refusal
