@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Trains a C51 and a DPO agent, registers and promotes them, serves both, and asks each one twice.
+set -euo pipefail
+
+mkdir -p .demo
+cd .demo
+# The demo moves aliases, so it must never reach a real registry.
+export MLFLOW_TRACKING_URI=sqlite:///mlflow.db
+unset MLFLOW_REGISTRY_URI "${!TAILWISE_@}"
+
+show() {
+  printf '\n$ %s\n' "$*" >&2
+  "$@"
+}
+
+train_and_promote() {
+  local result version
+  result=$(show tailwise train "${@:2}" --name "$1" --json)
+  version=$(python -c 'import json, sys; print(json.load(sys.stdin)["version"])' <<<"$result")
+  show tailwise promote "$1/$version"
+}
+
+train_and_promote stock c51 tailwise/Inventory-v0 --gamma 1 --steps 200000 --envs 32
+train_and_promote peaks dpo tailwise/TwoPeaks-v0 --gamma 1 --steps 64000 --envs 32
+
+serve=(tailwise serve models:/stock@champion models:/peaks@champion --port 0)
+printf '\n$ %s &\n' "${serve[*]}" >&2
+: >server.log
+"${serve[@]}" 2>server.log &
+server=$!
+trap 'kill "$server" 2>/dev/null && wait "$server"' EXIT
+until ready=$(grep '^Serving ' server.log); do
+  kill -0 "$server" 2>/dev/null || { cat server.log >&2; exit 1; }
+  sleep 0.2
+done
+echo "$ready"
+export TAILWISE_SERVER=${ready##* }
+
+show tailwise act stock --observation 0,0 --objective mean --objective cvar:0.1
+show tailwise act peaks --observation 0,0 --objective mean --objective cvar:0.25
+
+printf '\nTo browse the runs: .venv/bin/mlflow ui --backend-store-uri sqlite:///.demo/mlflow.db\n'
