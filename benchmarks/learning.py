@@ -5,7 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
@@ -43,12 +43,30 @@ def forecast_errors(
     yield "CVaR 0.05 error", abs(miss) / spread, tail
 
 
+def later_cvar_errors(variant: Variant, policy: Policy) -> Doubles:
+    """At 0.05 and 0.01, for the served action in every state that any policy can reach."""
+    task, states, errors = variant.task, {0}, []
+    decide = cache(lambda *at: policy.act(np.multiply(at, variant.observation_scale)))
+    for step in range(task.horizon):
+        for state in states:
+            realised = exact_returns(task, lambda *at: int(decide(*at).action), (step, state))
+            forecast = decide(step, state).distribution
+            errors.append(
+                [abs(forecast.score(o) - o.score(*realised)) for o in map(CVaR, (0.05, 0.01))]
+            )
+        choices = product(states, range(task.actions))
+        states = {outcome.state for choice in choices for outcome in task.outcomes(step, *choice)}
+    return np.array(errors)
+
+
 def tabular(variant: Variant, policy: Policy) -> Measured:
     task, scale = variant.task, variant.observation_scale
     best, spread = neutral_moments(task)
     realised = exact_returns(task, lambda *at: int(policy.act(np.multiply(at, scale)).action))
     yield "mean shortfall", (best - risk.mean(*realised)) / spread, {"most": 0.1}
     yield from forecast_errors(policy.act([0, 0]).distribution, realised, spread, {"most": 0.25})
+    for level, misses in zip((0.05, 0.01), later_cvar_errors(variant, policy).T, strict=True):
+        yield f"CVaR {level} error, all states", misses.mean() / spread, {}
 
 
 def score(env_id: str, least: float, policy: Policy) -> Measured:

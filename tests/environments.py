@@ -40,6 +40,40 @@ class Forgetful(Steady):
         return 0 * observation, *rest
 
 
+class Careless(gymnasium.Env):
+    """Pays 1, then −1 for ever, and is truncated. It has habits that real environments have.
+
+    It reuses its observation array, gives an array as reward, draws from numpy's global generator
+    for an `info` of changing shape, and fails to close.
+    """
+
+    observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def __init__(self):
+        self.state = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.state[:] = self.steps = 0
+        return self.state, {}
+
+    def step(self, action):
+        reward = 1 - 2 * self.state + np.random.normal(0, 0.01)  # noqa: NPY002
+        self.state[:] = 1
+        self.steps += 1
+        info = {"orders": np.zeros(np.random.randint(1, 4))}  # noqa: NPY002
+        return self.state, reward, False, self.steps == 2, info
+
+    def close(self):
+        raise OSError("already closed")
+
+
+class MayStay(Forgetful):
+    """Action 0 ends the episode, and action 1 goes on earning."""
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action), action == 0, False, {}
+
+
 class Treadmill(gymnasium.Env):
     """Action 1 costs 1, and it never terminates. What it observes is noise."""
 
@@ -89,6 +123,22 @@ def late_jackpot(step, state, action):
     return [Outcome(1, 100 * (state + action == 5), state + action)]
 
 
+def tiers(step, state, action):
+    """A tier is drawn once and pays 1,000 times itself at each step, give or take 1."""
+    tiers = range(3) if step == 0 else [state]
+    chance = 0.5 / len(tiers)
+    return [Outcome(chance, 1000 * state + noise, tier) for tier in tiers for noise in (-1, 1)]
+
+
+def mixed_stakes(step, state, action):
+    """State 0 offers a sure 1, or −2 and 6 evenly. State 1 pays thousands, either way."""
+    if step == 0:
+        return [Outcome(0.5, 0, 0), Outcome(0.5, 0, 1)]
+    if state == 1:
+        return [Outcome(1 / 40, 100 * k + 37) for k in range(-20, 20)]
+    return [Outcome(0.5, -2), Outcome(0.5, 6)] if action else [Outcome(1, 1)]
+
+
 def _raise(observation, reward):
     raise KeyError("no such warehouse")
 
@@ -107,6 +157,12 @@ for name, make in {
     "DictObservations": lambda: Steady(observations=Dict(a=Discrete(2))),
     "Unbounded": lambda: Steady(actions=Box(-np.inf, np.inf, (1,))),
     "Treadmill": Treadmill,
+    "Careless": Careless,
+    "MayStay": MayStay,
+    "TwoRewards": lambda: Steady(spoil=lambda o, r: (o, [r, r])),
+    "OutsideItsSpace": lambda: Steady(observations=Discrete(2)),
+    "Tiers": lambda: TabularEnv(TabularTask(4, 3, 2, tiers)),
+    "MixedStakes": lambda: TabularEnv(TabularTask(2, 2, 2, mixed_stakes)),
     "Match": Match,
     "Aim": Aim,
     "LateJackpot": lambda: TabularEnv(TabularTask(5, 6, 2, late_jackpot)),

@@ -36,6 +36,7 @@ def test_a_file_is_read_as_people_save_it_and_flags_win(tmp_path, name, content)
         ("steps: 1.5", "steps: got 1.5"),
         ("steps: 1\nsteps: 2", "duplicate key"),
         ("batch_size: 1\nbatch-size: 2", "set twice"),
+        ("", "want one setting a line"),
         ("steps=5", "want one setting a line"),
         ("steps: [1", "not valid"),
         ("steps: !!python/name:os.getcwd", "not valid"),

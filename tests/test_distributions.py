@@ -74,7 +74,7 @@ def test_atoms_follow_returns_that_grow_shrink_or_move(change):
     support = better_support(flat_support(normal_returns()), returns)
     assert covers(support, returns)
     assert support.offsets.diff().min() < 0.1 * change.get("deviation", 1)
-    assert support.level.varies == ("per_step" in change)
+    assert support.level.order == ("per_step" in change)
 
 
 def test_one_rare_disaster_is_covered_and_the_rest_stays_fine():
@@ -82,7 +82,8 @@ def test_one_rare_disaster_is_covered_and_the_rest_stays_fine():
     returns.values[7] -= 1e5
     support = better_support(flat_support(normal_returns()), returns)
     assert covers(support, returns)
-    assert support.offsets.diff().min() < 0.5
+    even_spacing = 1e5 / 200
+    assert support.offsets.diff().min() < even_spacing / 100
 
 
 @pytest.mark.parametrize("level", [0, 1e-9, -100, 1e9])

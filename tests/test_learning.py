@@ -1,6 +1,5 @@
 """Tiny tasks that an agent must learn, judged through the exported model."""
 
-from contextlib import closing
 from functools import cache
 
 import gymnasium
@@ -12,7 +11,7 @@ from benchmarks.variants import Variant, with_rewards
 
 from tailwise import CVaR, Mean
 from tailwise.policy import LocalPolicy
-from tailwise_training.environment import make_envs
+from tailwise_training.environment import action_space, open_envs
 from tailwise_training.evaluation import episode_totals, wasserstein
 from tailwise_training.settings import SETTINGS
 from tailwise_training.tasks.solver import exact_returns, neutral_rule
@@ -23,7 +22,7 @@ from tailwise_training.training import Training
 @cache
 def train(agent, env_id, **given):
     settings = SETTINGS[agent](**{"device": "cpu", "steps": 6000, "envs": 16} | given)
-    with closing(make_envs(env_id, settings.copies)) as envs:
+    with open_envs(env_id, settings.copies) as envs:
         return Training(agent, env_id, envs, settings).run(lambda steps, metrics: None)
 
 
@@ -66,6 +65,33 @@ def test_returns_that_the_warm_up_never_saw_are_not_clipped():
     assert policy.act([0, 0], CVaR(0.1)).score == pytest.approx(100, abs=8)
 
 
+def test_a_level_that_depends_on_step_and_state_together_keeps_the_tail():
+    distribution = (
+        learn("c51", "tests.environments:Tiers-v0", gamma=1, steps=32_000).act([1, 2]).distribution
+    )
+    assert distribution.mean == pytest.approx(6000, abs=1)
+    assert distribution.score(CVaR(0.25)) == pytest.approx(6000 - 2, abs=1)
+
+
+def test_small_stakes_keep_their_risk_beside_large_ones():
+    policy = learn("c51", "tests.environments:MixedStakes-v0", gamma=1, steps=32_000)
+    sure, gamble = policy.act([1, 0], CVaR(0.1), with_alternatives=True).alternatives
+    assert (sure.score, gamble.score) == pytest.approx((1, -2), abs=1.2)
+
+
+def test_an_environment_that_reuses_its_observation_bootstraps_from_the_true_last_one():
+    policy = learn("c51", "tests.environments:Careless-v0", gamma=0.8)
+    assert policy.act_batch([0, 1]).scores == pytest.approx([-3, -5], abs=0.15)
+
+
+def test_float64_action_bounds_round_inwards():
+    space = gymnasium.spaces.Box(np.array([-0.1, 0.1, 1]), np.array([0.1, 0.7, 1]), dtype=float)
+    served = action_space(space)
+    for bound, given in (served.low, space.low), (served.high, space.high):
+        assert space.contains(np.float32(bound))
+        assert bound == pytest.approx(given)
+
+
 def test_discrete_spaces_may_start_anywhere():
     policy = learn("c51", "tests.environments:Match-v0", steps=3000)
     assert policy.act_batch([-1, 0, 1]).actions.tolist() == [9, 10, 11]
@@ -89,7 +115,9 @@ def test_dpo_aims_within_uneven_bounds_with_each_weighting(weighting):
     assert action[1] == pytest.approx([250], abs=20)
 
 
-@pytest.mark.parametrize(("agent", "env_id"), [("c51", "CartPole-v1"), ("dpo", "Pendulum-v1")])
+@pytest.mark.parametrize(
+    ("agent", "env_id"), [("c51", "tests.environments:Careless-v0"), ("dpo", "Pendulum-v1")]
+)
 def test_one_seed_gives_one_model(agent, env_id):
     first, again, other = (
         train.__wrapped__(agent, env_id, steps=1000, seed=seed) for seed in (1, 1, 2)

@@ -87,7 +87,9 @@ def test_train_register_promote_and_serve(cli, tmp_path, monkeypatch):
         ("c51 tests.environments:NanObservation-v0", "gave the observation nan"),
         ("c51 tests.environments:Raising-v0", "raised KeyError: 'no such warehouse'"),
         ("c51 tests.environments:Truncated-v0 --gamma 1", "Use a discount such as --gamma 0.99"),
-        ("c51 tests.environments:Endless-v0 --gamma 1", "no episode terminated"),
+        ("c51 tests.environments:Endless-v0 --gamma 1", "ended no episode"),
+        ("c51 tests.environments:MayStay-v0 --gamma 1", "ended no episode"),
+        ("c51 tests.environments:TwoRewards-v0", "the reward is [1.0, 1.0]"),
         ("c51 CartPole-v1 --learning-rate 1e30", "loss became NaN"),
         ("dpo Pendulum-v1 --actor-learning-rate 1e30", "became NaN"),
     ],
@@ -114,7 +116,8 @@ def test_an_episode_that_ends_both_ways_has_terminated(cli):
         ("dpo CartPole-v1", "Use c51: tailwise train c51 CartPole-v1"),
         ("c51 CartPol-v1", "Did you mean: `CartPole`"),
         ("c51 absent:Env-v0", "No module named 'absent'"),
-        ("c51 tests.environments:DictObservations-v0", "must be a Box or Discrete"),
+        ("c51 tests.environments:DictObservations-v0", "must be Discrete or a Box"),
+        ("c51 tests.environments:OutsideItsSpace-v0", "is not in Discrete(2)"),
         ("dpo tests.environments:Unbounded-v0", "unbounded"),
         ("c51 CartPole-v1 --name ../up", "--name: got '../up'"),
         ("c51 CartPole-v1 --gamma 1.5", "--gamma: got 1.5"),
@@ -147,7 +150,7 @@ def test_a_model_that_cannot_be_registered_is_kept(cli):
 
 
 @pytest.mark.usefixtures("prepared")
-def test_a_module_in_the_working_directory_trains_and_ctrl_c_ends_the_run(cli):
+def test_a_module_in_the_working_directory_trains_and_sigterm_ends_the_run(cli):
     Path("mine.py").write_text(
         "import gymnasium\n"
         "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\n"
@@ -157,7 +160,7 @@ def test_a_module_in_the_working_directory_trains_and_ctrl_c_ends_the_run(cli):
         said = ""
         while "step/s" not in said and process.poll() is None:
             said += process.stderr.read(1)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert only_run().info.status == "KILLED"
 

@@ -1,5 +1,6 @@
 """What a policy gives back."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -77,7 +78,7 @@ class Decisions:
         return len(self.scores)
 
     def __getitem__(self, row: int) -> Decision:
-        action = self.actions[row, ...]
+        action = self.actions[operator.index(row), ...]
         return Decision(
             int(action) if action.dtype.kind == "i" else action,
             Distribution(self.values[row], self.probabilities[row]),

@@ -1,6 +1,7 @@
 """`tailwise train`."""
 
 import json
+import signal
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -51,6 +52,8 @@ def _command(agent: str) -> click.Command:
         # Only now, so that help and mistakes do not wait for torch.
         from tailwise_training.pipeline import train_and_register
 
+        # So that a scheduler's stop also marks the MLflow run as killed.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         # MLflow and some environments print, and stdout is for the result alone.
         with redirect_stdout(sys.stderr):
             result = train_and_register(agent, env_id, settings, name, out)

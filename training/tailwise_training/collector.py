@@ -21,7 +21,9 @@ class Collector:
         self.observation_space = observation_space(envs.single_observation_space)
         self.action_space = action_space(envs.single_action_space)
         self.steps = 0
-        self.episodes = 0
+        self.episodes = self.longest_episode = 0
+        # Steps into each copy's present episode.
+        self.ages = np.zeros(envs.num_envs, np.int64)
         self._envs = envs
         self._env_id = env_id
         self._gamma = gamma
@@ -60,6 +62,9 @@ class Collector:
         self._finished += self._totals[ended & self._reported].tolist()
         self._totals[ended] = 0
         self.episodes += int(ended.sum())
+        self.ages += 1
+        self.longest_episode = int(self.ages.max(initial=self.longest_episode, where=ended))
+        self.ages[ended] = 0
         discounts = torch.from_numpy(~terminated) * self._gamma
         transitions = Transitions(before, actions, checked_rewards, discounts.float(), reached)
         return transitions, torch.from_numpy(ended)
@@ -78,14 +83,6 @@ class Collector:
         return scaled.reshape(-1, *space.shape).astype(self._envs.single_action_space.dtype)
 
     def _checked_observations(self, observations: NDArray[Any]) -> Tensor:
-        space = self.observation_space
-        if isinstance(space, Discrete):
-            outside = (observations < space.start) | (observations >= space.start + space.n)
-            if outside.any():
-                raise TailwiseError(
-                    f"{self._env_id} gave the observation {observations[outside][0]}, outside its "
-                    f"space {self._envs.single_observation_space}. Fix the environment."
-                )
         return self._finite(observations.reshape(len(observations), -1), "observation")
 
     def _finite(self, numbers: NDArray[Any], what: str) -> Tensor:

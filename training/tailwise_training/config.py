@@ -50,8 +50,6 @@ def _read(path: Path) -> dict[str, Any]:
             content = YAML(typ="safe", pure=True).load(path)
     except (YAMLError, ValueError, RecursionError) as error:
         raise InvalidArgument(f"{path} is not valid YAML, JSON or TOML: {error}") from None
-    if content is None:
-        return {}
     if not isinstance(content, dict):
         raise InvalidArgument(f"{path}: want one setting a line, such as `steps: 50000`")
     settings: dict[str, Any] = {}
@@ -59,5 +57,5 @@ def _read(path: Path) -> dict[str, Any]:
         name = str(key).strip().lower().replace("-", "_")
         if name in settings:
             raise InvalidArgument(f"{path}: {name} is set twice. Keep one.")
-        settings[name] = value
+        settings[name] = value.strip().lower() if isinstance(value, str) else value
     return settings

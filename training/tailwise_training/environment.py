@@ -1,5 +1,7 @@
 """A Gymnasium environment as training sees it: checked spaces, and actions in agents' units."""
 
+import logging
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tailwise.errors import InvalidArgument, TailwiseError
@@ -36,14 +39,48 @@ def blame(env_id: str) -> Iterator[None]:
         ) from error
 
 
-def make_envs(env_id: str, copies: int) -> SyncVectorEnv:
+class Plain(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Hands on only what training reads, in a form that a vector environment cannot spoil.
+
+    That keeps an episode's last observation by reference across `reset`, which may overwrite it,
+    and fails on `info` values of changing type or shape.
+    """
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        return self._copy(self.env.reset(**options)[0]), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        rewards = np.asarray(reward, np.float64)
+        if rewards.size != 1:
+            raise gymnasium.error.Error(f"the reward is {reward!r:.80}, and must be one number")
+        return self._copy(observation), rewards.item(), bool(terminated), bool(truncated), {}
+
+    def _copy(self, observation: Any) -> Any:
+        copy, space = np.array(observation), self.observation_space
+        if copy.size != math.prod(space.shape or ()) or (
+            isinstance(space, gymnasium.spaces.Discrete) and not space.contains(observation)
+        ):
+            raise gymnasium.error.Error(f"the observation {observation!r:.80} is not in {space}")
+        return copy.reshape(space.shape or ())
+
+
+@contextmanager
+def open_envs(env_id: str, copies: int) -> Iterator[SyncVectorEnv]:
     # `my_module:MyEnv-v0` usually lies in the working directory, which scripts do not search.
     if ":" in env_id and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     with blame(env_id):
-        # The checker only warns, and what matters of it is checked at every step here.
-        makers = [lambda: gymnasium.make(env_id, disable_env_checker=True)] * copies
-        return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
+        # The checker mostly warns, and what matters of it is checked at every step here.
+        makers = [lambda: Plain(gymnasium.make(env_id, disable_env_checker=True))] * copies
+        envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
+    try:
+        yield envs
+    finally:
+        try:
+            envs.close()
+        except Exception as error:  # It must not cost the user a finished model.
+            logging.getLogger(__name__).warning("%s failed to close: %r", env_id, error)
 
 
 def observation_space(space: gymnasium.Space[Any]) -> Space:
@@ -67,6 +104,10 @@ def action_space(space: gymnasium.Space[Any]) -> Space:
         raise InvalidArgument(f"actions are {space}. Whole-number actions must be Discrete.")
     elif np.abs(described.low + described.high).max() >= np.finfo(np.float32).max:
         raise InvalidArgument(f"actions are {space}, which is unbounded. Give it finite bounds.")
+    else:
+        # Actions travel as float32, which must not round a float64 bound outwards.
+        low, high = np.array(described.low), np.array(described.high)
+        return Box(shape=described.shape, low=_inwards(low, high), high=_inwards(high, low))
     return described
 
 
@@ -75,11 +116,17 @@ def to_bounds(actions: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return torch.minimum(torch.maximum(low + (actions + 1) / 2 * (high - low), low), high)
 
 
+def _inwards(bound: NDArray[np.float64], other: NDArray[np.float64]) -> tuple[float, ...]:
+    single = bound.astype(np.float32)
+    outside = (single - bound) * (other - bound) < 0
+    return tuple(np.where(outside, np.nextafter(single, other.astype(np.float32)), single).tolist())
+
+
 def _describe(space: gymnasium.Space[Any], role: str) -> Space:
     if isinstance(space, gymnasium.spaces.Discrete):
         return Discrete(n=int(space.n), start=int(space.start))
-    if isinstance(space, gymnasium.spaces.Box):
+    if isinstance(space, gymnasium.spaces.Box) and space.low.size > 0:
         low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
         return Box(shape=space.shape, low=low, high=high)
     hint = " gymnasium.wrappers.FlattenObservation makes a Box." if role == "observations" else ""
-    raise InvalidArgument(f"{role} are {space}, but must be a Box or Discrete.{hint}")
+    raise InvalidArgument(f"{role} are {space}, but must be Discrete or a Box of numbers.{hint}")

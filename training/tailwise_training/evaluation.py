@@ -1,14 +1,13 @@
 """What a served policy really earns, to set beside what it forecasts."""
 
 from collections.abc import Sequence
-from contextlib import closing
 
 import numpy as np
 
 from tailwise.decisions import Distribution
 from tailwise.interface import Policy
 from tailwise.objectives import MEAN, Objective
-from tailwise_training.environment import make_envs
+from tailwise_training.environment import open_envs
 from tailwise_training.tasks.solver import Doubles
 
 COPIES = 500
@@ -19,7 +18,7 @@ def episode_totals(
 ) -> Doubles:
     """The undiscounted return of one episode for each seed."""
     totals = np.zeros(len(seeds))
-    with closing(make_envs(env_id, min(len(seeds), COPIES))) as envs:
+    with open_envs(env_id, min(len(seeds), COPIES)) as envs:
         for start in range(0, len(seeds), COPIES):
             live = dict(zip(range(start, len(seeds)), envs.envs, strict=False))
             observations = {row: env.reset(seed=seeds[row])[0] for row, env in live.items()}

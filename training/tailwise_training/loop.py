@@ -21,6 +21,9 @@ MAX_WALKS = 16_384
 # Random actions fall from all to `epsilon` over this share of the run.
 EXPLORATION_SHARE = 0.4
 
+# From here the learning rate is too low to mend what moving the atoms disturbs.
+SETTLING = 0.75
+
 # Takes the environment steps so far, and the latest metrics.
 Report = Callable[[int, dict[str, float]], None]
 
@@ -33,9 +36,7 @@ def run(
     rounds = math.ceil((settings.steps - collector.steps) / settings.copies)
     report_every = max(min(rounds // REPORTS, 250), 1)
     review_every = max(rounds // REVIEWS, 50)
-    # Some copies end up nearly greedy, so that the served policy's own failures are in the data.
-    spread = torch.arange(1.0, settings.copies + 1, device=device) ** 3
-    final_epsilon = (settings.epsilon * spread / spread.mean()).clamp(max=1)
+    final_epsilon = _final_epsilons(settings).to(device)
     for done in range(1, rounds + 1):
         progress = (done - 1) / rounds
         epsilon = final_epsilon.clamp(min=1 - progress / EXPLORATION_SHARE)
@@ -53,13 +54,20 @@ def run(
             report(collector.steps, _metrics(agent, losses | {"epsilon": epsilon.mean()}))
         if reviewing:
             standardise_inputs(agent.networks, replay.contents().observation, keep_outputs=True)
-            agent.critic.review(replay)
-    if settings.gamma == 1 and collector.episodes == 0:
+            agent.critic.review(replay, settling=progress > SETTLING)
+    if settings.gamma == 1 and collector.ages[0] > max(rounds // 2, collector.longest_episode):
         raise InvalidArgument(
-            f"no episode terminated in {collector.steps} steps, and with --gamma 1 an endless "
-            "return has no finite value. Use a discount such as --gamma 0.99, or more --steps."
+            f"the learnt policy ended no episode in its last {collector.ages[0]} steps, and with "
+            "--gamma 1 an endless return has no finite value. Use a discount such as "
+            "--gamma 0.99, or more --steps."
         )
     return replay
+
+
+def _final_epsilons(settings: Settings) -> Tensor:
+    """The first copies end up greedy, so that the served policy's own failures are in the data."""
+    shares = torch.linspace(0, 1, settings.copies) ** 3 if settings.copies > 1 else torch.ones(1)
+    return (settings.epsilon * shares / shares.mean()).clamp(max=1)
 
 
 def _warm_up(

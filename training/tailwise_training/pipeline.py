@@ -14,7 +14,7 @@ from tailwise.errors import InvalidArgument, TailwiseError
 from tailwise.names import check_name
 from tailwise.registry import Registry
 from tailwise.sources import version_folders
-from tailwise_training.environment import make_envs
+from tailwise_training.environment import open_envs
 from tailwise_training.progress import Progress
 from tailwise_training.settings import Settings
 from tailwise_training.tracking import TrackedRun
@@ -45,7 +45,7 @@ class Trained(BaseModel):
 def train_and_register(
     agent: str, env_id: str, settings: Settings, name: str | None, out: Path | None
 ) -> Trained:
-    with closing(make_envs(env_id, settings.copies)) as envs:
+    with open_envs(env_id, settings.copies) as envs:
         name = check_name(re.split("[/:]", env_id)[-1] if name is None else name)
         training = Training(agent, env_id, envs, settings)
         registry = Registry(create=True)
@@ -99,7 +99,7 @@ def _train(training: Training, settings: Settings, run: TrackedRun) -> Bundle:
 def _register(run: TrackedRun, bundle: Bundle, name: str) -> str:
     try:
         return run.register(bundle)
-    except TailwiseError as error:
+    except Exception as error:  # Each artifact store's library raises its own kinds.
         rescue = Path(f"unregistered-{run.id[:8]}", name)
         bundle.write(rescue)
         raise TailwiseError(

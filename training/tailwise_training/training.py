@@ -1,8 +1,10 @@
 """From an environment's id to a checked bundle. Knows nothing of MLflow."""
 
+import random
 import shlex
 from importlib.metadata import version
 
+import numpy as np
 import torch
 from gymnasium.vector import SyncVectorEnv
 
@@ -26,6 +28,9 @@ class Training:
         self.device = choose_device(settings.device)
         torch.set_num_threads(settings.threads)
         torch.manual_seed(settings.seed)
+        # Many environments draw from the global generators.
+        random.seed(settings.seed)
+        np.random.seed(settings.seed)  # noqa: NPY002
         self.collector = Collector(envs, env_id, settings.gamma, settings.seed)
         self.origin = _origin(agent, env_id, settings)
         self._settings = settings

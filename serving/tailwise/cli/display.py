@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailwise.cli.histogram import histogram
-from tailwise.decisions import Action, Alternative, Decision
+from tailwise.decisions import Action, Alternative, Decision, Distribution
 from tailwise.objectives import Objective
 from tailwise.spaces import Box, Space
 
@@ -39,6 +39,7 @@ def as_text(decision: Decision, objective: Objective) -> str:
             "",
             f"Return of {action}, then acting for the mean (discount {decision.discount:g}):",
             *histogram(distribution),
+            f"Returns near the median are resolved to about {_spacing(distribution):.2g}.",
         ]
     )
 
@@ -77,6 +78,12 @@ def _option(option: Decision | Alternative) -> dict[str, Any]:
             "probabilities": option.distribution.probabilities.tolist(),
         },
     }
+
+
+def _spacing(distribution: Distribution) -> float:
+    gaps = np.diff(distribution.values, append=distribution.values[-1])
+    median = np.searchsorted(distribution.probabilities.cumsum(), 0.5)
+    return float(gaps[max(median - 1, 0) : median + 1].max())
 
 
 def _action_text(action: Action) -> str:

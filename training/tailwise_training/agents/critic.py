@@ -8,13 +8,12 @@ from torch import Tensor, nn
 
 from tailwise_training.agents.optimiser import Optimiser, follow
 from tailwise_training.distributions import categorical
-from tailwise_training.distributions.level import Level
+from tailwise_training.distributions.level import Level, candidate_levels
 from tailwise_training.distributions.support import (
     Extent,
     Returns,
     Support,
     better_support,
-    candidate_levels,
 )
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
@@ -92,11 +91,11 @@ class CriticLearner(nn.Module):
         follow(self.recent, self.online, RECENT_POLYAK)
         return loss
 
-    def review(self, replay: Replay) -> None:
-        """Move the atoms if returns have outgrown them, or shrunk to a few of them."""
+    def review(self, replay: Replay, settling: bool) -> None:
+        """Move the atoms if returns have outgrown them or, unless settling, shrunk to a few."""
         rows = torch.cat([replay.draw_rows(REVIEW_ROWS), self._extreme_rows(replay.contents())])
         targets = self._in_parts(self._backup, replay.contents().select(rows))
-        support = better_support(self.online.support, targets)
+        support = better_support(self.online.support, targets, only_if_clipped=settling)
         if support is None:
             return
         batch = replay.sample(min(8 * REVIEW_ROWS, len(replay)))

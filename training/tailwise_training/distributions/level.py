@@ -5,13 +5,13 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-MAX_RAMPS = 512
-# An input with more distinct values than its share of the ramps is taken to be smooth.
+MAX_TERMS = 512
+# An input with more distinct values than its share of the terms is taken to be smooth.
 SMOOTH_RAMPS = 16
 
 
 class Level(nn.Module):
-    """A constant, plus a piecewise-linear function of each input.
+    """A constant plus weighted ramps, each from 0 to 1 along one input, and products of two.
 
     It is solved for, not trained: gradient descent cannot place a level of 10,000 to within 1.
     """
@@ -19,46 +19,30 @@ class Level(nn.Module):
     inputs: Tensor
     starts: Tensor
     widths: Tensor
+    pairs: Tensor
     weights: Tensor
 
-    def __init__(self, inputs: Tensor, starts: Tensor, widths: Tensor) -> None:
+    def __init__(self, inputs: Tensor, starts: Tensor, widths: Tensor, pairs: Tensor) -> None:
         super().__init__()
         self.register_buffer("inputs", inputs)
         self.register_buffer("starts", starts)
         self.register_buffer("widths", widths)
-        self.register_buffer("weights", torch.zeros_like(starts))
+        self.register_buffer("pairs", pairs)
+        self.register_buffer("weights", starts.new_zeros(len(starts) + len(pairs)))
         self.constant = 0.0
+        # How many inputs a term reads at most.
+        self.order = (len(starts) > 0) + (len(pairs) > 0)
 
     @classmethod
     def flat(cls, device: torch.device) -> Self:
         nothing = torch.empty(0, device=device)
-        return cls(nothing.long(), nothing, nothing)
-
-    @classmethod
-    def with_knots_at(cls, observations: Tensor) -> Self:
-        share = MAX_RAMPS // observations.shape[1]
-        if share == 0:
-            return cls.flat(observations.device)
-        inputs, starts, widths = [], [], []
-        for index, column in enumerate(observations.T):
-            knots = column.unique()
-            if len(knots) > min(share + 1, len(column) // 8):
-                grid = torch.linspace(0, 1, min(share, SMOOTH_RAMPS) + 1, device=column.device)
-                knots = column.quantile(grid, interpolation="nearest").unique()
-            inputs.append(torch.full_like(knots[1:], index, dtype=torch.long))
-            starts.append(knots[:-1])
-            widths.append(knots.diff())
-        return cls(torch.cat(inputs), torch.cat(starts), torch.cat(widths))
-
-    @property
-    def varies(self) -> bool:
-        return self.weights.numel() > 0
+        return cls(nothing.long(), nothing, nothing, nothing.long())
 
     def forward(self, observations: Tensor) -> Tensor:
         """[rows, 1]; or [1, 1], shared by all rows, where it does not vary."""
-        if not self.varies:
+        if self.order == 0:
             return observations.new_full((1, 1), self.constant)
-        return self._ramps(observations) @ self.weights[:, None] + self.constant
+        return self._terms(observations) @ self.weights[:, None] + self.constant
 
     def fit(self, observations: Tensor, rewards: Tensor, discounts: Tensor, ends: Tensor) -> Self:
         """Least squares for level(observation) = reward + discount·level(end)."""
@@ -69,8 +53,36 @@ class Level(nn.Module):
         self.constant, self.weights = solution[0].float().item(), solution[1:].float()
         return self
 
-    def _ramps(self, observations: Tensor) -> Tensor:
-        return ((observations.index_select(1, self.inputs) - self.starts) / self.widths).clamp(0, 1)
+    def _terms(self, observations: Tensor) -> Tensor:
+        ramps = ((observations.index_select(1, self.inputs) - self.starts) / self.widths).clamp(
+            0, 1
+        )
+        if self.order < 2:
+            return ramps
+        left, right = (ramps.index_select(1, side) for side in self.pairs.unbind(1))
+        return torch.cat([ramps, left * right], 1)
 
     def _design(self, observations: Tensor) -> Tensor:
-        return nn.functional.pad(self._ramps(observations), (1, 0), value=1.0).double()
+        return nn.functional.pad(self._terms(observations), (1, 0), value=1.0).double()
+
+
+def candidate_levels(observations: Tensor) -> list[Level]:
+    """Unfitted levels of each order that stays within MAX_TERMS."""
+    flat = Level.flat(observations.device)
+    share = MAX_TERMS // observations.shape[1]
+    if share == 0:
+        return [flat]
+    knots = [_knots(column, share) for column in observations.T]
+    inputs = torch.cat([torch.full_like(k[1:], index) for index, k in enumerate(knots)]).long()
+    ramps = inputs, torch.cat([k[:-1] for k in knots]), torch.cat([k.diff() for k in knots])
+    pairs = (inputs[:, None] < inputs).nonzero()
+    joint = [Level(*ramps, pairs)] if 0 < len(pairs) <= MAX_TERMS - len(inputs) else []
+    return [flat, Level(*ramps, flat.pairs), *joint]
+
+
+def _knots(column: Tensor, most_ramps: int) -> Tensor:
+    knots: Tensor = column.unique()
+    if len(knots) > min(most_ramps + 1, len(column) // 8):
+        shares = torch.linspace(0, 1, min(most_ramps, SMOOTH_RAMPS) + 1, device=column.device)
+        knots = column.quantile(shares, interpolation="nearest").unique()
+    return knots

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from tailwise import risk
 from tailwise_training.distributions.categorical import bracket, project, quantiles
-from tailwise_training.distributions.level import Level
+from tailwise_training.distributions.level import Level, candidate_levels
 
 # The atoms reach past this quantile, at both ends, of every distribution examined.
 TAIL = 1e-3
 # Room beyond that, as a share of the range, so that it can grow for a while.
 PADDING = 0.2
-# A level per state must narrow the bulk of returns by this much to be worth learning around.
-LEVEL_GAIN = 5.0
+# How much a level of each order must narrow the bulk of returns to be worth learning around.
+LEVEL_GAINS = (1, 5, 10)
 # Moving atoms costs accuracy for a while, so only a clear gain in resolution does it.
 MOVE_GAIN = 1.6
 # Beside returns of 1, float32 cannot tell apart the atoms of a narrower bulk than this.
@@ -76,14 +76,17 @@ class Extent:
         shares = torch.linspace(0.05, 0.95, 19, device=device)
         bulk = body.flatten().quantile(shares)
         low, high = tails.min().item(), tails.max().item()
-        # The second is for returns that are nearly always one value.
-        widths = (bulk[-1] - bulk[0]).item() / 2, (body - bulk.median()).abs().mean().item() / 10
+        # The middle fifth decides where some states have far smaller stakes than the rest.
+        width = min((bulk[-1] - bulk[0]).item() / 2, 10 * (bulk[11] - bulk[7]).item())
+        # Returns that are mostly one value must still leave atoms for the others.
+        deviation = (body - bulk.median()).abs().mean().item()
         magnitude = max((body + level(returns.observations)).abs().max().item(), high - low)
-        return cls(level, low, high, bulk, max(*widths, FINEST * magnitude, SMALLEST_SCALE))
+        scale = max(width, deviation / 50, FINEST * magnitude, SMALLEST_SCALE)
+        return cls(level, low, high, bulk, scale)
 
     @property
     def cost(self) -> float:
-        return self.scale * (LEVEL_GAIN if self.level.varies else 1)
+        return self.scale * LEVEL_GAINS[self.level.order]
 
     def place(self, atoms: int) -> Support:
         """Atoms even across the bulk and ever wider beyond it, as sinh is.
@@ -114,15 +117,15 @@ class Extent:
         return support.offsets + (support.level.constant - self.level.constant)
 
 
-def candidate_levels(observations: Tensor) -> list[Level]:
-    return [Level.flat(observations.device), Level.with_knots_at(observations)]
-
-
-def better_support(current: Support, returns: Returns) -> Support | None:
+def better_support(
+    current: Support, returns: Returns, only_if_clipped: bool = False
+) -> Support | None:
     """A new support, if the current one clips these returns or is needlessly coarse."""
+    kept = Extent.measure(current.level, returns)
+    if only_if_clipped and kept.fits(current):
+        return None
     states = returns.observations
     means = risk.mean(returns.values.double(), returns.probabilities.double())
-    kept = Extent.measure(current.level, returns)
     levels = (
         level.fit(states, means, torch.zeros_like(means), states)
         for level in candidate_levels(states)

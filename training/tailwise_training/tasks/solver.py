@@ -22,11 +22,13 @@ Rule = Callable[[int, int], int]
 _ROUNDING = 1e-9
 
 
-def exact_returns(task: TabularTask, rule: Rule) -> tuple[Doubles, Doubles]:
-    """The ascending values and the probabilities of an episode's return under a rule."""
+def exact_returns(
+    task: TabularTask, rule: Rule, start: tuple[int, int] = (0, 0)
+) -> tuple[Doubles, Doubles]:
+    """The ascending values and the probabilities of the return from a step and state on."""
     chosen = cache(rule)
-    mass = {(0, 0.0): 1.0}
-    for step in range(task.horizon):
+    mass = {(start[1], 0.0): 1.0}
+    for step in range(start[0], task.horizon):
         pushed: dict[tuple[int, float], float] = defaultdict(float)
         for (state, earned), probability in mass.items():
             for outcome in task.outcomes(step, state, chosen(step, state)):
