@@ -1,5 +1,6 @@
 """The agents' parts."""
 
+import numpy as np
 import pytest
 import torch
 from benchmarks.two_modes import mode_shares
@@ -11,6 +12,7 @@ from tailwise_training.agents.encoder import make_encoder, standardise_inputs
 from tailwise_training.agents.weighting import improving_weights
 from tailwise_training.loop import walks_to_end
 from tailwise_training.replay import Replay, Transitions
+from tailwise_training.selection import latest_unbeaten
 from tailwise_training.settings import C51Settings, DPOSettings
 
 PLANE = Box(shape=(2,), low=(-1, -1), high=(1, 1))
@@ -90,3 +92,12 @@ def test_walks_stop_at_termination_at_truncation_and_at_the_present():
         (8, 8, 0.5, 9),
         (16, 16, 0.5, 17),
     ]
+
+
+def test_the_last_network_gives_way_only_to_a_sure_and_sizeable_gain():
+    rng = np.random.default_rng(0)
+    sound, failing, luck = np.full(32, 99.0), np.tile([99.0, 70], 16), rng.normal(0, 9, (2, 32))
+    assert latest_unbeaten([sound, failing, sound, failing]) == 2
+    assert latest_unbeaten([sound, sound]) == 1
+    assert latest_unbeaten([luck[0] + 2, luck[1]]) == 1
+    assert latest_unbeaten([luck[0] + 0.1, luck[0]]) == 1

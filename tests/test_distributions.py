@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 
 from tailwise_training.distributions.categorical import loss, project
 from tailwise_training.distributions.level import Level
-from tailwise_training.distributions.support import Extent, Returns, better_support
+from tailwise_training.distributions.support import (
+    UNBOUNDED,
+    Extent,
+    Returns,
+    better_support,
+    possible_returns,
+)
 
 CPU = torch.device("cpu")
 whole_numbers = st.integers(-30, 30)
@@ -54,7 +60,7 @@ def normal_returns(level=0.0, per_step=0.0, deviation=1.0):
 
 
 def flat_support(returns):
-    return Extent.measure(Level.flat(CPU), returns).place(201)
+    return Extent.measure(Level.flat(CPU), returns).place(201, UNBOUNDED)
 
 
 def covers(support, returns):
@@ -63,7 +69,10 @@ def covers(support, returns):
 
 
 def test_atoms_that_fit_are_left_alone():
-    assert better_support(flat_support(normal_returns()), normal_returns(deviation=1.1)) is None
+    assert (
+        better_support(flat_support(normal_returns()), normal_returns(deviation=1.1), UNBOUNDED)
+        is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,7 +80,7 @@ def test_atoms_that_fit_are_left_alone():
 )
 def test_atoms_follow_returns_that_grow_shrink_or_move(change):
     returns = normal_returns(**change)
-    support = better_support(flat_support(normal_returns()), returns)
+    support = better_support(flat_support(normal_returns()), returns, UNBOUNDED)
     assert covers(support, returns)
     assert support.offsets.diff().min() < 0.1 * change.get("deviation", 1)
     assert support.level.order == ("per_step" in change)
@@ -80,7 +89,7 @@ def test_atoms_follow_returns_that_grow_shrink_or_move(change):
 def test_one_rare_disaster_is_covered_and_the_rest_stays_fine():
     returns = normal_returns()
     returns.values[7] -= 1e5
-    support = better_support(flat_support(normal_returns()), returns)
+    support = better_support(flat_support(normal_returns()), returns, UNBOUNDED)
     assert covers(support, returns)
     even_spacing = 1e5 / 200
     assert support.offsets.diff().min() < even_spacing / 100
@@ -91,3 +100,19 @@ def test_returns_with_no_spread_still_get_distinct_atoms(level):
     support = flat_support(normal_returns(level, deviation=0))
     assert (support.offsets.diff() > 0).all()
     assert covers(support, normal_returns(level, deviation=0))
+
+
+@pytest.mark.parametrize(
+    ("rewards", "gamma", "wanted"),
+    [([1, 1], 0.99, (0, 100)), ([-2, 1], 0.5, (-4, 2)), ([-3, -1], 1, (-np.inf, 0))],
+)
+def test_possible_returns(rewards, gamma, wanted):
+    assert possible_returns(torch.tensor(rewards), gamma) == pytest.approx(wanted)
+
+
+def test_atoms_stop_at_the_best_possible_return_and_stay_there():
+    returns = normal_returns(level=99)
+    support = Extent.measure(Level.flat(CPU), returns).place(201, (0, 100))
+    assert support(returns.observations).max() == pytest.approx(100)
+    assert better_support(support, returns, (0, 100)) is None
+    assert covers(better_support(support, returns, (0, 200)), returns)

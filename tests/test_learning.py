@@ -9,7 +9,7 @@ import pytest
 import torch
 from benchmarks.variants import Variant, with_rewards
 
-from tailwise import CVaR, Mean
+from tailwise import CVaR, Mean, VaR
 from tailwise.policy import LocalPolicy
 from tailwise_training.environment import action_space, open_envs
 from tailwise_training.evaluation import episode_totals, wasserstein
@@ -65,12 +65,13 @@ def test_returns_that_the_warm_up_never_saw_are_not_clipped():
     assert policy.act([0, 0], CVaR(0.1)).score == pytest.approx(100, abs=8)
 
 
-def test_a_level_that_depends_on_step_and_state_together_keeps_the_tail():
+def test_a_level_that_depends_on_step_and_state_together_keeps_the_resolution():
     distribution = (
         learn("c51", "tests.environments:Tiers-v0", gamma=1, steps=32_000).act([1, 2]).distribution
     )
     assert distribution.mean == pytest.approx(6000, abs=1)
-    assert distribution.score(CVaR(0.25)) == pytest.approx(6000 - 2, abs=1)
+    quantiles = [distribution.score(VaR(level)) - 6000 for level in (0.06, 0.3, 0.7)]
+    assert quantiles == pytest.approx([-3, -1, 1], abs=1.2)
 
 
 def test_small_stakes_keep_their_risk_beside_large_ones():

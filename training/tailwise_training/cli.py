@@ -64,7 +64,7 @@ def _command(agent: str) -> click.Command:
 
 
 def _option(setting: str, field: FieldInfo) -> click.Option:
-    kind: Any = int if field.annotation == int | None else field.annotation
+    kind: Any = get_args(field.annotation)[0] if field.default is None else field.annotation
     if choices := get_args(kind):
         kind = click.Choice(choices, case_sensitive=False)
     default = "" if field.default is None else f"  [default: {field.default}]"

@@ -1,8 +1,12 @@
 """What a served policy really earns, to set beside what it forecasts."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from gymnasium.vector import SyncVectorEnv
+from numpy.typing import NDArray
 
 from tailwise.decisions import Distribution
 from tailwise.interface import Policy
@@ -17,19 +21,33 @@ def episode_totals(
     policy: Policy, env_id: str, seeds: Sequence[int], objective: Objective = MEAN
 ) -> Doubles:
     """The undiscounted return of one episode for each seed."""
-    totals = np.zeros(len(seeds))
+
+    def choose(observations: list[Any]) -> NDArray[Any]:
+        return policy.act_batch(observations, objective).actions
+
     with open_envs(env_id, min(len(seeds), COPIES)) as envs:
-        for start in range(0, len(seeds), COPIES):
-            live = dict(zip(range(start, len(seeds)), envs.envs, strict=False))
-            observations = {row: env.reset(seed=seeds[row])[0] for row, env in live.items()}
-            while live:
-                decisions = policy.act_batch([observations[row] for row in live], objective)
-                for row, action in zip(list(live), decisions.actions, strict=True):
-                    observations[row], reward, terminated, truncated, _ = live[row].step(action)
-                    totals[row] += float(reward)
-                    if terminated or truncated:
-                        del live[row]
-    return totals
+        starts = range(0, len(seeds), COPIES)
+        return np.concatenate([play(choose, envs, seeds[i : i + COPIES]) for i in starts])
+
+
+def play(
+    choose: Callable[[list[Any]], NDArray[Any]],
+    envs: SyncVectorEnv,
+    seeds: Sequence[int],
+    discount: float = 1.0,
+    most_steps: float = math.inf,
+) -> Doubles:
+    """The return of one episode for each seed, on a copy each."""
+    returns, step = np.zeros(len(seeds)), 0
+    live = {row: envs.envs[row].reset(seed=seed)[0] for row, seed in enumerate(seeds)}
+    while live and step < most_steps:
+        for row, action in zip(list(live), choose(list(live.values())), strict=True):
+            live[row], reward, terminated, truncated, _ = envs.envs[row].step(action)
+            returns[row] += discount**step * float(reward)
+            if terminated or truncated:
+                del live[row]
+        step += 1
+    return returns
 
 
 def wasserstein(forecast: Distribution, values: Doubles, probabilities: Doubles) -> float:

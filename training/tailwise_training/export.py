@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from copy import deepcopy
 
 import numpy as np
 import torch
@@ -22,8 +21,8 @@ EXAMPLES = 3
 def export(
     network: nn.Module, seen: Tensor, spaces: tuple[Space, Space], discount: float, origin: Origin
 ) -> Bundle:
-    """`seen` holds the observations that training met."""
-    network = deepcopy(network).cpu().eval()
+    """The network is on the CPU. `seen` holds the observations that training met."""
+    network = network.eval()
     observations = seen[torch.randint(len(seen), (max(CHECKED_BATCH_SIZES),))].cpu()
     observation_space, action_space = spaces
     graph = to_onnx(network, observations)

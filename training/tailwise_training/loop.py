@@ -88,7 +88,7 @@ def _warm_up(
     standardise_inputs(agent.networks, replay.contents().observation, keep_outputs=False)
     walks = walks_to_end(history)
     walks = walks.select(torch.randperm(len(walks.reward))[:MAX_WALKS])
-    agent.critic.start(Transitions(*(column.to(device) for column in walks)))
+    agent.critic.start(Transitions(*(column.to(device) for column in walks)), replay)
     return replay
 
 

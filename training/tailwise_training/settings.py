@@ -26,7 +26,9 @@ class Settings(BaseModel):
     updates: int = Field(default=1, ge=1, description="Updates after each step of all copies.")
     batch_size: BatchSize
     learning_rate: float = Field(default=2e-3, gt=0, description="The critic's rate; it anneals.")
-    polyak: float = Field(default=0.05, gt=0, le=1, description="How fast delayed copies follow.")
+    polyak: float | None = Field(
+        default=None, gt=0, le=1, description="Delayed copies' rate.  [default: by the horizon]"
+    )
     epsilon: float = Field(default=0.2, ge=0, le=1, description="Final mean share of random acts.")
     atoms: int = Field(default=201, ge=11, le=2001, description="Atoms in a distribution.")
     hidden: int = Field(default=128, ge=8, le=4096, description="Width of the hidden layers.")

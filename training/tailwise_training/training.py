@@ -2,11 +2,13 @@
 
 import random
 import shlex
+from copy import deepcopy
 from importlib.metadata import version
 
 import numpy as np
 import torch
 from gymnasium.vector import SyncVectorEnv
+from torch import nn
 
 from tailwise.bundle import Bundle, Origin
 from tailwise.errors import InvalidArgument
@@ -17,7 +19,9 @@ from tailwise_training.agents.c51 import C51
 from tailwise_training.agents.dpo import DPO
 from tailwise_training.collector import Collector
 from tailwise_training.config import flag_name
+from tailwise_training.environment import blame
 from tailwise_training.export import export
+from tailwise_training.selection import KEPT_AT, choose_network
 from tailwise_training.settings import C51Settings, DPOSettings, Settings
 
 
@@ -34,21 +38,34 @@ class Training:
         self.collector = Collector(envs, env_id, settings.gamma, settings.seed)
         self.origin = _origin(agent, env_id, settings)
         self._settings = settings
-        self.agent = self._make_agent(envs)
+        self._envs = envs
+        self.agent = self._make_agent()
 
     def run(self, report: loop.Report) -> Bundle:
         collector, settings = self.collector, self._settings
+        kept: dict[int, nn.Module] = {}
+
+        def keep_and_report(steps: int, metrics: dict[str, float]) -> None:
+            if len(kept) < sum(steps >= share * settings.steps for share in KEPT_AT):
+                kept[steps] = deepcopy(self.agent.served()).cpu()
+            report(steps, metrics)
+
         # The far tails of a softmax are denormal, and those slow the CPU many times over.
         torch.set_flush_denormal(True)
         try:
-            replay = loop.run(self.agent, collector, settings, self.device, report)
+            replay = loop.run(self.agent, collector, settings, self.device, keep_and_report)
         finally:
             torch.set_flush_denormal(False)
+        kept[collector.steps] = deepcopy(self.agent.served()).cpu()
         spaces = collector.observation_space, collector.action_space
+        networks = list(kept.values())
+        with blame(self.origin.environment):
+            chosen = choose_network(networks, self._envs, spaces[1], settings.gamma, settings.seed)
+        report(collector.steps, {"exported_step": list(kept)[chosen]})
         seen = replay.contents().observation
-        return export(self.agent.served(), seen, spaces, settings.gamma, self.origin)
+        return export(networks[chosen], seen, spaces, settings.gamma, self.origin)
 
-    def _make_agent(self, envs: SyncVectorEnv) -> Agent:
+    def _make_agent(self) -> Agent:
         observations, actions = self.collector.observation_space, self.collector.action_space
         if isinstance(self._settings, C51Settings) and isinstance(actions, Discrete):
             return C51(observations, actions, self._settings, self.device)
@@ -57,8 +74,8 @@ class Training:
         right = "c51" if isinstance(actions, Discrete) else "dpo"
         env_id = self.origin.environment
         raise InvalidArgument(
-            f"{env_id} has actions {envs.single_action_space}, which {self.origin.agent} cannot "
-            f"take. Use {right}: tailwise train {right} {shlex.quote(env_id)}"
+            f"{env_id} has actions {self._envs.single_action_space}, which {self.origin.agent} "
+            f"cannot take. Use {right}: tailwise train {right} {shlex.quote(env_id)}"
         )
 
 

@@ -11,9 +11,11 @@ from tailwise_training.distributions import categorical
 from tailwise_training.distributions.level import Level, candidate_levels
 from tailwise_training.distributions.support import (
     Extent,
+    Range,
     Returns,
     Support,
     better_support,
+    possible_returns,
 )
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
@@ -21,6 +23,7 @@ from tailwise_training.settings import Settings
 FEATURES = 64
 DISTANCE_WEIGHT = 45.0
 RECENT_POLYAK = 0.2
+SLOWEST_POLYAK = 0.02
 REVIEW_ROWS = 2048
 EXTREME_ROWS = 8
 REFIT_UPDATES = 150
@@ -61,6 +64,15 @@ class Critic(nn.Module):
         return categorical.loss(logits, self.support.project(returns), DISTANCE_WEIGHT)
 
 
+def polyak_for(discounts: Tensor) -> float:
+    """A steady policy gives better tails, but over a long horizon it improves too late.
+
+    The slowest rate suits a horizon of 10 steps or less; from about 30 it takes the fastest.
+    """
+    horizon = 1 / (1 - discounts.mean())
+    return (SLOWEST_POLYAK * (horizon / 10) ** 2).clamp(SLOWEST_POLYAK, RECENT_POLYAK).item()
+
+
 class CriticLearner(nn.Module):
     """A critic, its two lagging copies, and the Bellman backup between them."""
 
@@ -68,11 +80,12 @@ class CriticLearner(nn.Module):
         super().__init__()
         self.online = critic
         self._copy()
+        self.polyak = settings.polyak or SLOWEST_POLYAK
         self._next_actions = next_actions
         self._settings = settings
         self._optimiser = Optimiser(critic, settings.learning_rate)
 
-    def start(self, walks: Transitions) -> None:
+    def start(self, walks: Transitions, replay: Replay) -> None:
         """Place the first atoms, from walks: transitions that run on to where an episode stops."""
         states, _, rewards, discounts, ends = walks
         extents = []
@@ -82,26 +95,30 @@ class CriticLearner(nn.Module):
             returns = Returns(states, values, torch.ones_like(values))
             extents.append((Extent.measure(level, returns), returns))
         extent, returns = min(extents, key=lambda pair: pair[0].cost)
-        self.online.support = extent.place(self._settings.atoms)
+        self.online.support = extent.place(self._settings.atoms, self._possible(replay))
         self._refit(walks, returns)
 
     def update(self, batch: Transitions, progress: float) -> Tensor:
         loss = self._optimiser.step(self.online.loss(batch, self._backup(batch)), progress)
-        follow(self.delayed, self.online, self._settings.polyak)
+        follow(self.delayed, self.online, self.polyak)
         follow(self.recent, self.online, RECENT_POLYAK)
         return loss
 
     def review(self, replay: Replay, settling: bool) -> None:
         """Move the atoms if returns have outgrown them or, unless settling, shrunk to a few."""
+        self.polyak = self._settings.polyak or polyak_for(replay.contents().discount)
         rows = torch.cat([replay.draw_rows(REVIEW_ROWS), self._extreme_rows(replay.contents())])
         targets = self._in_parts(self._backup, replay.contents().select(rows))
-        support = better_support(self.online.support, targets, only_if_clipped=settling)
+        support = better_support(self.online.support, targets, self._possible(replay), settling)
         if support is None:
             return
         batch = replay.sample(min(8 * REVIEW_ROWS, len(replay)))
         believed = self._in_parts(self._believed, batch)
         self._move_atoms(support, batch.observation)
         self._refit(batch, believed)
+
+    def _possible(self, replay: Replay) -> Range:
+        return possible_returns(replay.contents().reward, self._settings.gamma)
 
     def _in_parts(self, method: Callable[[Transitions], Returns], batch: Transitions) -> Returns:
         """With many actions, more rows at once than an update takes would not fit in memory."""

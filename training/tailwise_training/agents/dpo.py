@@ -132,7 +132,7 @@ class DPO:
             self.proposer.context(states, attitudes), candidates, weights
         )
         actor_loss = self._optimiser.step(loss, progress)
-        follow(self.delayed_proposer, self.proposer, self._settings.polyak)
+        follow(self.delayed_proposer, self.proposer, self.critic.polyak)
         return {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
     def served(self) -> nn.Module:

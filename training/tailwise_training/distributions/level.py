@@ -45,11 +45,11 @@ class Level(nn.Module):
         return self._terms(observations) @ self.weights[:, None] + self.constant
 
     def fit(self, observations: Tensor, rewards: Tensor, discounts: Tensor, ends: Tensor) -> Self:
-        """Least squares for level(observation) = reward + discount·level(end)."""
-        design = self._design(observations) - discounts[:, None] * self._design(ends)
+        """Solve level(observation) = reward + discount·level(end) on average, as LSTD does."""
+        here = self._design(observations)
+        change = here - discounts[:, None] * self._design(ends)
         # The pseudo-inverse, since inputs often repeat each other.
-        inverse = torch.linalg.pinv(design.T @ design, rtol=1e-12, hermitian=True)
-        solution = inverse @ (design.T @ rewards.double())
+        solution = torch.linalg.pinv(here.T @ change, rtol=1e-12) @ (here.T @ rewards.double())
         self.constant, self.weights = solution[0].float().item(), solution[1:].float()
         return self
 

@@ -25,6 +25,16 @@ FINEST = 1e-5
 # For returns that are all zero.
 SMALLEST_SCALE = 1e-15
 
+Range = tuple[float, float]
+UNBOUNDED = -math.inf, math.inf
+
+
+def possible_returns(rewards: Tensor, gamma: float) -> Range:
+    """The least and the most that these rewards can add up to, in an episode of any length."""
+    steps = 1 / (1 - gamma) if gamma < 1 else math.inf
+    least, most = (bound.item() for bound in rewards.aminmax())
+    return least * steps if least < 0 else 0.0, most * steps if most > 0 else 0.0
+
 
 class Returns(NamedTuple):
     """Return distributions in given states: [rows, size], [rows, n] ascending, [rows, n]."""
@@ -88,14 +98,15 @@ class Extent:
     def cost(self) -> float:
         return self.scale * LEVEL_GAINS[self.level.order]
 
-    def place(self, atoms: int) -> Support:
+    def place(self, atoms: int, possible: Range) -> Support:
         """Atoms even across the bulk and ever wider beyond it, as sinh is.
 
         One rare disaster would leave evenly spaced atoms too coarse for all ordinary returns.
         """
         centre = self.bulk.median().item()
         padding = PADDING * max(self.high - self.low, 2 * self.scale)
-        ends = (self.low - padding, self.high + padding)
+        least, most = self._limits(possible)
+        ends = max(self.low - padding, least), min(self.high + padding, most)
         first, last = (math.asinh((end - centre) / self.scale) for end in ends)
         even = torch.linspace(first, last, atoms, dtype=torch.float64, device=self.bulk.device)
         # The centre goes into the level, so that float32 keeps the offsets apart.
@@ -103,14 +114,28 @@ class Extent:
         level.constant += centre
         return Support(level, (self.scale * even.sinh()).float())
 
-    def fits(self, support: Support) -> bool:
-        offsets = self._offsets_of(support)
-        return bool(offsets[0] <= self.low and self.high <= offsets[-1])
+    def fits(self, support: Support, possible: Range) -> bool:
+        first, last = self._offsets_of(support)[[0, -1]].tolist()
+        least, most = self._limits(possible)
+        rounding = FINEST * (last - first)
+        return bool(
+            first - rounding <= max(self.low, least) and min(self.high, most) <= last + rounding
+        )
 
     def spacing(self, support: Support) -> float:
         """The mean gap between atoms where the bulk lies."""
         below, _ = bracket(self.bulk, self._offsets_of(support))
         return support.offsets.diff()[below].mean().item()
+
+    def _limits(self, possible: Range) -> Range:
+        """Shared atoms stop where returns must. Noise beyond that would outweigh small risks."""
+        least, most = (bound - self.level.constant for bound in possible)
+        usable = (
+            self.level.order == 0
+            and least < min(most, self.high + self.scale)
+            and most > self.low - self.scale
+        )
+        return (least, most) if usable else UNBOUNDED
 
     def _offsets_of(self, support: Support) -> Tensor:
         """From this level, which differs from the support's by a constant at most."""
@@ -118,11 +143,11 @@ class Extent:
 
 
 def better_support(
-    current: Support, returns: Returns, only_if_clipped: bool = False
+    current: Support, returns: Returns, possible: Range, only_if_clipped: bool = False
 ) -> Support | None:
     """A new support, if the current one clips these returns or is needlessly coarse."""
     kept = Extent.measure(current.level, returns)
-    if only_if_clipped and kept.fits(current):
+    if only_if_clipped and kept.fits(current, possible):
         return None
     states = returns.observations
     means = risk.mean(returns.values.double(), returns.probabilities.double())
@@ -132,8 +157,8 @@ def better_support(
     )
     fresh = min((Extent.measure(level, returns) for level in levels), key=lambda e: e.cost)
     if fresh.cost * MOVE_GAIN < kept.cost:
-        return fresh.place(len(current.offsets))
-    moved = kept.place(len(current.offsets))
-    if kept.fits(current) and kept.spacing(current) < MOVE_GAIN * kept.spacing(moved):
+        return fresh.place(len(current.offsets), possible)
+    moved = kept.place(len(current.offsets), possible)
+    if kept.fits(current, possible) and kept.spacing(current) < MOVE_GAIN * kept.spacing(moved):
         return None
     return moved
