@@ -12,11 +12,13 @@ from tailwise_training.agents.encoder import standardise_inputs
 from tailwise_training.collector import Collector
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
+from tailwise_training.walks import LONGEST_WALK, RECENT_ROUNDS, RecentWalks, walks_to_end
 
 REPORTS = 200
 REVIEWS = 50
 REPLAY_ROWS = 1_000_000
 REPLAY_BYTES = 2 * 2**30
+LONG_HORIZON = 30
 MAX_WALKS = 16_384
 # Random actions fall from all to `epsilon` over this share of the run.
 EXPLORATION_SHARE = 0.4
@@ -37,17 +39,22 @@ def run(
     report_every = max(min(rounds // REPORTS, 250), 1)
     review_every = max(rounds // REVIEWS, 50)
     final_epsilon = _final_epsilons(settings).to(device)
+    rounds_kept = max(min(RECENT_ROUNDS, replay.capacity // (8 * settings.copies)), LONGEST_WALK)
+    walks = RecentWalks(replay.contents(), settings.copies * rounds_kept, device)
     for done in range(1, rounds + 1):
         progress = (done - 1) / rounds
         epsilon = final_epsilon.clamp(min=1 - progress / EXPLORATION_SHARE)
         actions = agent.explore(collector.observations.to(device))
         random = torch.rand(settings.copies, device=device) < epsilon
-        random = random.view(-1, *[1] * (actions.dim() - 1))
-        actions = torch.where(random, agent.random_actions(settings.copies), actions).cpu()
+        each = random.view(-1, *[1] * (actions.dim() - 1))
+        actions = torch.where(each, agent.random_actions(settings.copies), actions).cpu()
         _check_finite({"actor's output": actions}, collector.steps)
-        replay.add(collector.step(actions)[0])
+        transitions, ended = collector.step(actions)
+        replay.add(transitions)
+        if agent.explores_greedily:
+            walks.add(transitions, ended, random.cpu())
         for _ in range(settings.updates):
-            losses = agent.update(replay.sample(settings.batch_size), progress)
+            losses = agent.update(_sample(agent, replay, walks, settings.batch_size), progress)
         reviewing = done % review_every == 0 and done + review_every // 2 <= rounds
         if reviewing or done % report_every == 0 or done == rounds:
             _check_finite(losses, collector.steps)
@@ -62,6 +69,14 @@ def run(
             "--gamma 0.99, or more --steps."
         )
     return replay
+
+
+def _sample(agent: Agent, replay: Replay, walks: RecentWalks, rows: int) -> Transitions:
+    # Walks are noisier than single steps, so only a long horizon gains by them.
+    if agent.critic.horizon < LONG_HORIZON or len(walks.replay) == 0:
+        return replay.sample(rows)
+    parts = replay.sample(rows - rows // 4), walks.replay.sample(rows // 4)
+    return Transitions(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def _final_epsilons(settings: Settings) -> Tensor:
@@ -95,23 +110,6 @@ def _warm_up(
 def _capacity(settings: Settings, like: Transitions) -> int:
     fitting = max(REPLAY_BYTES // sum(column[0].nbytes for column in like), settings.copies)
     return min(settings.replay_size or min(REPLAY_ROWS, fitting), settings.steps + settings.copies)
-
-
-def walks_to_end(history: list[tuple[Transitions, Tensor]]) -> Transitions:
-    """Join each transition to the rest of its episode, as far as the history goes."""
-    walks = [history[-1][0]]
-    for step, ended in reversed(history[:-1]):
-        rest = walks[-1]
-        walks.append(
-            step._replace(
-                reward=step.reward + torch.where(ended, 0, step.discount * rest.reward),
-                discount=torch.where(ended, step.discount, step.discount * rest.discount),
-                next_observation=torch.where(
-                    ended[:, None], step.next_observation, rest.next_observation
-                ),
-            )
-        )
-    return Transitions(*map(torch.cat, zip(*walks, strict=True)))
 
 
 def _check_finite(tensors: dict[str, Tensor], steps: int) -> None:

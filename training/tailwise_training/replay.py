@@ -30,16 +30,16 @@ class Replay:
         self._columns = Transitions(
             *(torch.empty(capacity, *c.shape[1:], dtype=c.dtype, device=device) for c in like)
         )
-        self._capacity = capacity
+        self.capacity = capacity
         self._device = device
         self._added = 0
 
     def __len__(self) -> int:
-        return min(self._added, self._capacity)
+        return min(self._added, self.capacity)
 
     def add(self, transitions: Transitions) -> None:
         count = len(transitions.reward)
-        rows = torch.arange(self._added, self._added + count, device=self._device) % self._capacity
+        rows = torch.arange(self._added, self._added + count, device=self._device) % self.capacity
         for column, new in zip(self._columns, transitions, strict=True):
             column[rows] = new.to(self._device)
         self._added += count

@@ -54,5 +54,5 @@ def _best_for_mean(network: nn.Module, actions: Space, observations: list[Any]) 
     values, probabilities, *proposals = network(rows)
     best: NDArray[Any] = risk.mean(values.double(), probabilities.double()).argmax(1).numpy()
     if isinstance(actions, Discrete):
-        return best + actions.start
-    return np.asarray(proposals[0])[np.arange(len(best)), best].reshape(-1, *actions.shape)
+        return np.asarray(best + actions.start)
+    return np.asarray(proposals[0][np.arange(len(best)), best].reshape(-1, *actions.shape))

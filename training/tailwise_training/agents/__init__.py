@@ -17,6 +17,8 @@ class Agent(Protocol):
     critic: CriticLearner
     # Every network, delayed copies included.
     networks: nn.Module
+    # Whether `explore` gives the very action that would be served for the mean.
+    explores_greedily: bool
 
     def random_actions(self, count: int) -> Tensor: ...
 

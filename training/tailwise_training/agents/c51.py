@@ -43,6 +43,8 @@ class ServedC51(nn.Module):
 
 
 class C51:
+    explores_greedily = True
+
     def __init__(
         self, observations: Space, actions: Discrete, settings: C51Settings, device: torch.device
     ) -> None:

@@ -64,15 +64,6 @@ class Critic(nn.Module):
         return categorical.loss(logits, self.support.project(returns), DISTANCE_WEIGHT)
 
 
-def polyak_for(discounts: Tensor) -> float:
-    """A steady policy gives better tails, but over a long horizon it improves too late.
-
-    The slowest rate suits a horizon of 10 steps or less; from about 30 it takes the fastest.
-    """
-    horizon = 1 / (1 - discounts.mean())
-    return (SLOWEST_POLYAK * (horizon / 10) ** 2).clamp(SLOWEST_POLYAK, RECENT_POLYAK).item()
-
-
 class CriticLearner(nn.Module):
     """A critic, its two lagging copies, and the Bellman backup between them."""
 
@@ -80,10 +71,17 @@ class CriticLearner(nn.Module):
         super().__init__()
         self.online = critic
         self._copy()
-        self.polyak = settings.polyak or SLOWEST_POLYAK
+        # Steps until the return is over, by discount or by termination.
+        self.horizon = 1.0
         self._next_actions = next_actions
         self._settings = settings
         self._optimiser = Optimiser(critic, settings.learning_rate)
+
+    @property
+    def polyak(self) -> float:
+        """A steady policy gives better tails, but over a long horizon it improves too late."""
+        by_horizon = SLOWEST_POLYAK * max(self.horizon / 10, 1) ** 2
+        return self._settings.polyak or min(by_horizon, RECENT_POLYAK)
 
     def start(self, walks: Transitions, replay: Replay) -> None:
         """Place the first atoms, from walks: transitions that run on to where an episode stops."""
@@ -106,7 +104,7 @@ class CriticLearner(nn.Module):
 
     def review(self, replay: Replay, settling: bool) -> None:
         """Move the atoms if returns have outgrown them or, unless settling, shrunk to a few."""
-        self.polyak = self._settings.polyak or polyak_for(replay.contents().discount)
+        self.horizon = (1 / (1 - replay.contents().discount.mean())).item()
         rows = torch.cat([replay.draw_rows(REVIEW_ROWS), self._extreme_rows(replay.contents())])
         targets = self._in_parts(self._backup, replay.contents().select(rows))
         support = better_support(self.online.support, targets, self._possible(replay), settling)

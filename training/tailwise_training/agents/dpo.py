@@ -96,6 +96,8 @@ class ServedDPO(nn.Module):
 
 
 class DPO:
+    explores_greedily = False
+
     def __init__(
         self, observations: Space, actions: Box, settings: DPOSettings, device: torch.device
     ) -> None:
