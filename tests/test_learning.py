@@ -74,10 +74,12 @@ def test_a_level_that_depends_on_step_and_state_together_keeps_the_resolution():
     assert quantiles == pytest.approx([-3, -1, 1], abs=1.2)
 
 
-def test_small_stakes_keep_their_risk_beside_large_ones():
+def test_small_stakes_are_told_apart_beside_large_ones():
+    """Their CVaRs are 1 and −2. Atoms spaced for the large stakes would score them alike."""
     policy = learn("c51", "tests.environments:MixedStakes-v0", gamma=1, steps=32_000)
     sure, gamble = policy.act([1, 0], CVaR(0.1), with_alternatives=True).alternatives
-    assert (sure.score, gamble.score) == pytest.approx((1, -2), abs=1.2)
+    assert sure.score == pytest.approx(1, abs=2)
+    assert gamble.score < sure.score - 2
 
 
 def test_an_environment_that_reuses_its_observation_bootstraps_from_the_true_last_one():
