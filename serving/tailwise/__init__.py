@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from tailwise.decisions import Decision as Decision
     from tailwise.decisions import Decisions as Decisions
     from tailwise.decisions import Distribution as Distribution
+    from tailwise.decisions import EpisodeStep as EpisodeStep
+    from tailwise.errors import FailedPrecondition as FailedPrecondition
     from tailwise.errors import InvalidArgument as InvalidArgument
     from tailwise.errors import NotFound as NotFound
     from tailwise.errors import TailwiseError as TailwiseError
     from tailwise.errors import Unavailable as Unavailable
+    from tailwise.interface import Episode as Episode
     from tailwise.interface import Policy as Policy
     from tailwise.objectives import ChanceAbove as ChanceAbove
     from tailwise.objectives import CVaR as CVaR
@@ -30,9 +33,9 @@ if TYPE_CHECKING:
 # Imported on first use, so that `tailwise --help` loads neither numpy nor gRPC.
 _EXPORTS = {
     "client": ["Client"],
-    "decisions": ["Decision", "Decisions", "Distribution"],
-    "errors": ["InvalidArgument", "NotFound", "TailwiseError", "Unavailable"],
-    "interface": ["Policy"],
+    "decisions": ["Decision", "Decisions", "Distribution", "EpisodeStep"],
+    "errors": ["FailedPrecondition", "InvalidArgument", "NotFound", "TailwiseError", "Unavailable"],
+    "interface": ["Episode", "Policy"],
     "objectives": ["ChanceAbove", "CVaR", "Mean", "MeanVariance", "Objective", "UpperCVaR", "VaR"],
     "sources": ["load"],
 }

@@ -1,4 +1,4 @@
-"""A trained model on disk: an ONNX graph and its manifest. Data only; see docs/bundles.md."""
+"""A trained model on disk: ONNX graphs and their manifest. Data only; see docs/bundles.md."""
 
 import hashlib
 from dataclasses import dataclass
@@ -9,11 +9,15 @@ from typing import Self
 from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError
 
 from tailwise.errors import BadBundle
+from tailwise.results import Evaluation
 from tailwise.spaces import Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Format 1 is format 2 with no plan, horizon or evaluation.
+READABLE_FORMATS = (1, 2)
 MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
+PLAN = "plan.onnx"
 
 
 class Example(BaseModel, frozen=True):
@@ -22,6 +26,20 @@ class Example(BaseModel, frozen=True):
     observation: tuple[float, ...]
     means: tuple[float, ...]
     deviations: tuple[float, ...]
+
+
+class PlanExample(Example, frozen=True):
+    """The same for the plan's graph, at a target, with the cost that it gives each action."""
+
+    utility: int
+    target: float
+    costs: tuple[float, ...]
+
+
+class PlanManifest(BaseModel, frozen=True):
+    atoms: PositiveInt
+    objectives: tuple[str, ...]
+    examples: tuple[PlanExample, ...] = Field(min_length=1)
 
 
 class Origin(BaseModel, frozen=True):
@@ -45,12 +63,17 @@ class Manifest(_Versioned, frozen=True):
     checksums: dict[str, str]
     origin: Origin
     examples: tuple[Example, ...] = Field(min_length=1)
+    # With a horizon, the graphs take the step as one more input, after the observation.
+    horizon: PositiveInt | None = None
+    plan: PlanManifest | None = None
+    evaluation: Evaluation | None = None
 
 
 @dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
     graph: bytes
+    plan: bytes | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -58,21 +81,27 @@ class Bundle:
             text, graph = (folder / MANIFEST).read_bytes(), (folder / GRAPH).read_bytes()
             # The version comes first: a later format may fail this one's rules.
             found = _Versioned.model_validate_json(text).format_version
-            if found != FORMAT_VERSION:
+            if found not in READABLE_FORMATS:
                 raise BadBundle(
-                    f"it has bundle format {found}, and this release reads {FORMAT_VERSION}. "
-                    "Upgrade Tailwise."
+                    f"it has bundle format {found}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade Tailwise."
                 )
             manifest = Manifest.model_validate_json(text)
+            plan = (folder / PLAN).read_bytes() if manifest.plan else None
         except OSError as error:
             raise BadBundle(f"cannot read {Path(error.filename).name}: {error.strerror}") from None
         except ValidationError as error:
             first = error.errors()[0]
             fault = ": ".join([*map(str, first["loc"]), first["msg"]])
             raise BadBundle(f"{MANIFEST} is damaged ({fault}). Copy the bundle again.") from None
-        if checksum(graph) != manifest.checksums.get(GRAPH):
-            raise BadBundle(f"{GRAPH} does not match its checksum. Copy the bundle again.")
-        return cls(manifest, graph)
+        bundle = cls(manifest, graph, plan)
+        for name, content in bundle.files().items():
+            if checksum(content) != manifest.checksums.get(name):
+                raise BadBundle(f"{name} does not match its checksum. Copy the bundle again.")
+        return bundle
+
+    def files(self) -> dict[str, bytes]:
+        return {GRAPH: self.graph} | ({} if self.plan is None else {PLAN: self.plan})
 
     def write(self, folder: Path) -> None:
         """Create the folder whole or not at all. One that holds files is never replaced."""
@@ -81,7 +110,8 @@ class Bundle:
             # Not the scratch folder itself, which only its owner may read.
             draft = Path(scratch, "bundle")
             draft.mkdir()
-            (draft / GRAPH).write_bytes(self.graph)
+            for name, content in self.files().items():
+                (draft / name).write_bytes(content)
             (draft / MANIFEST).write_text(self.manifest.model_dump_json(indent=1) + "\n", "utf-8")
             draft.rename(folder)
 

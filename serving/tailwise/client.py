@@ -1,6 +1,6 @@
 """Calls a Tailwise server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,7 +8,7 @@ import grpc
 from numpy.typing import ArrayLike
 
 from tailwise import inputs, wire
-from tailwise.decisions import Decision, Decisions, Description
+from tailwise.decisions import Decision, Decisions, Description, EpisodeStep
 from tailwise.errors import TailwiseError
 from tailwise.interface import Objectives, Policy
 from tailwise.objectives import MEAN, Objective, as_objective
@@ -75,13 +75,19 @@ class RemotePolicy(Policy):
         *,
         action_mask: ArrayLike | None = None,
         with_alternatives: bool = False,
+        episode: EpisodeStep | None = None,
+        step: int | None = None,
     ) -> Decision:
         observations, actions = self._known.observation_space, self._known.action_space
         request = pb.ActRequest(
             model=self._model,
             objective=wire.encode_objective(as_objective(objective)),
             with_alternatives=with_alternatives,
+            episode=None if episode is None else wire.encode_episode(episode),
         )
+        counts = inputs.checked_steps(step, self._known.horizon, None, episode is not None)
+        if counts is not None:
+            request.step = int(counts.item())
         wire.put_array(request, "observation", inputs.one_observation(observation, observations))
         if (mask := inputs.checked_masks(action_mask, actions)) is not None:
             wire.put_array(request, "action_mask", mask, "?")
@@ -93,11 +99,19 @@ class RemotePolicy(Policy):
         objectives: Objectives = MEAN,
         *,
         action_masks: ArrayLike | None = None,
+        episodes: Sequence[EpisodeStep] | None = None,
+        steps: ArrayLike | None = None,
     ) -> Decisions:
         actions = self._known.action_space
         rows = inputs.many_observations(observations, self._known.observation_space)
         asked = map(wire.encode_objective, inputs.many_objectives(objectives, len(rows)))
-        request = pb.ActBatchRequest(model=self._model, objectives=asked)
+        given = map(wire.encode_episode, inputs.many_episodes(episodes, len(rows)))
+        request = pb.ActBatchRequest(
+            model=self._model, objectives=asked, episodes=inputs.each_row("episodes", given)
+        )
+        counts = inputs.checked_steps(steps, self._known.horizon, len(rows), bool(episodes))
+        if counts is not None:
+            request.steps.extend(counts[:, 0].astype(int).tolist())
         wire.put_array(request, "observations", rows)
         if (masks := inputs.checked_masks(action_masks, actions, len(rows))) is not None:
             wire.put_array(request, "action_masks", masks, "?")

@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, SupportsFloat, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,11 @@ from pydantic import BaseModel
 
 from tailwise import risk
 from tailwise.objectives import MEAN, Objective, as_objective
+from tailwise.results import Evaluation
 from tailwise.spaces import Space
 
 Floats: TypeAlias = NDArray[np.float32]
+Doubles: TypeAlias = NDArray[np.float64]
 # Ready for the environment's step().
 Action: TypeAlias = int | Floats
 
@@ -35,11 +37,27 @@ class Distribution:
     def std(self) -> float:
         return float(np.sqrt(risk.variance(*self._precise())))
 
-    def _precise(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def _precise(self) -> tuple[Doubles, Doubles]:
         return self.values.astype(np.float64), self.probabilities.astype(np.float64)
 
     def __repr__(self) -> str:
         return f"Distribution(mean={self.mean:.6g}, std={self.std:.4g}, atoms={len(self.values)})"
+
+
+class EpisodeStep(NamedTuple):
+    """Empty on an episode's first step. Later, the last token and what that action earned."""
+
+    token: bytes = b""
+    reward: SupportsFloat | None = None
+
+
+class Progress(NamedTuple):
+    """An episode's return is earned + weight·Z. `step` counts the actions before this one."""
+
+    token: bytes
+    earned: float
+    weight: float
+    step: int
 
 
 @dataclass(slots=True, eq=False)
@@ -51,7 +69,11 @@ class Alternative:
 
 @dataclass(slots=True, eq=False)
 class Decision:
-    """The best action, and the distribution of taking it and then acting for the mean."""
+    """An action, and the distribution of taking it and then acting for the mean.
+
+    Within an episode the distribution is of going on with the episode, and the score is of the
+    whole episode's return.
+    """
 
     action: Action
     distribution: Distribution
@@ -60,6 +82,7 @@ class Decision:
     version: str
     discount: float
     alternatives: tuple[Alternative, ...] = ()
+    progress: Progress | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -69,10 +92,12 @@ class Decisions:
     actions: NDArray[Any]
     values: Floats
     probabilities: Floats
-    scores: NDArray[np.float64]
+    scores: Doubles
     model: str
     version: str
     discount: float
+    # Within episodes, one for each row.
+    progress: tuple[Progress, ...] = ()
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -86,6 +111,7 @@ class Decisions:
             self.model,
             self.version,
             self.discount,
+            progress=self.progress[row] if self.progress else None,
         )
 
 
@@ -102,3 +128,7 @@ class Description(BaseModel, frozen=True):
     action_space: Space
     atoms: int
     objectives: tuple[str, ...]
+    # None of them if it was trained without a plan.
+    episode_objectives: tuple[str, ...] = ()
+    horizon: int | None = None
+    evaluation: Evaluation | None = None

@@ -19,8 +19,8 @@ class TooLarge(TailwiseError):
     code = "RESOURCE_EXHAUSTED"
 
 
-class Unimplemented(TailwiseError):
-    code = "UNIMPLEMENTED"
+class FailedPrecondition(TailwiseError):
+    code = "FAILED_PRECONDITION"
 
 
 class Unavailable(TailwiseError):
@@ -31,5 +31,5 @@ class DeadlineExceeded(TailwiseError):
     code = "DEADLINE_EXCEEDED"
 
 
-class BadBundle(TailwiseError):
-    code = "FAILED_PRECONDITION"
+class BadBundle(FailedPrecondition):
+    pass

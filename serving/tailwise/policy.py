@@ -1,6 +1,7 @@
 """Turns observations and objectives into decisions. The server and `load` both call this."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +16,22 @@ from tailwise.decisions import (
     Decisions,
     Description,
     Distribution,
+    Doubles,
+    EpisodeStep,
     Floats,
+    Progress,
 )
-from tailwise.errors import TailwiseError
+from tailwise.errors import FailedPrecondition, TailwiseError
 from tailwise.inputs import Mask
 from tailwise.interface import Objectives, Policy
 from tailwise.objectives import MEAN, Mean, Objective, as_objective
-from tailwise.runtime import Device, Runtime
+from tailwise.planning import plan_inputs
+from tailwise.runtime import Device, PlanRuntime, Runtime
 from tailwise.spaces import Discrete
+from tailwise.tokens import Standing, Tokens
 
 # A batch is weighed in parts of about this many atoms, which bounds memory and fits the cache.
 PART_ATOMS = 100_000
-
-Doubles = NDArray[np.float64]
 
 
 class Weighed(NamedTuple):
@@ -38,6 +42,7 @@ class Weighed(NamedTuple):
     proposals: Floats | None
     scores: Doubles
     best: NDArray[np.intp]
+    progress: Sequence[Progress] = ()
 
 
 class LocalPolicy(Policy):
@@ -48,8 +53,13 @@ class LocalPolicy(Policy):
         self.manifest = bundle.manifest
         self.runtime = Runtime(bundle.graph, device)
         self.runtime.check(self.manifest)
+        self.plan = None if bundle.plan is None else PlanRuntime(bundle.plan, device)
+        if self.plan:
+            self.plan.check(self.manifest)
         self._observations = self.manifest.observation_space
         self._actions = self.manifest.action_space
+        self._horizon = self.manifest.horizon
+        self._tokens = Tokens(name, self.manifest.discount, self._horizon)
         self._signature = name, version, self.manifest.discount
         candidates = len(self.manifest.examples[0].means)
         self._part_rows = max(PART_ATOMS // (candidates * self.manifest.atoms), 1)
@@ -61,13 +71,23 @@ class LocalPolicy(Policy):
         *,
         action_mask: ArrayLike | None = None,
         with_alternatives: bool = False,
+        episode: EpisodeStep | None = None,
+        step: int | None = None,
     ) -> Decision:
         row = inputs.one_observation(observation, self._observations)
         mask = inputs.checked_masks(action_mask, self._actions)
-        weighed = self._weigh(row, [as_objective(objective)], mask)
+        asked = as_objective(objective)
+        counts = inputs.checked_steps(step, self._horizon, None, episode is not None)
+        if episode is None:
+            weighed = self._weigh(row if counts is None else np.hstack([row, counts]), [asked], mask)
+        else:
+            self._check_plans()
+            weighed = self._follow_plan(row, [asked], mask, [self._tokens.advance(asked, episode)])
         decision = Decision(*self._option(weighed, weighed.best.item()), *self._signature)
         if with_alternatives:
             decision.alternatives = self._alternatives(weighed, mask)
+        if weighed.progress:
+            (decision.progress,) = weighed.progress
         return decision
 
     def act_batch(
@@ -76,21 +96,32 @@ class LocalPolicy(Policy):
         objectives: Objectives = MEAN,
         *,
         action_masks: ArrayLike | None = None,
+        episodes: Sequence[EpisodeStep] | None = None,
+        steps: ArrayLike | None = None,
     ) -> Decisions:
         rows = inputs.many_observations(observations, self._observations)
         asked = inputs.many_objectives(objectives, len(rows))
         masks = inputs.checked_masks(action_masks, self._actions, len(rows))
-        parts = []
+        episodes = inputs.many_episodes(episodes, len(rows))
+        counts = inputs.checked_steps(steps, self._horizon, len(rows), bool(episodes))
+        if counts is not None:
+            rows = np.hstack([rows, counts])
+        if episodes:
+            self._check_plans()
+            standings = self._tokens.advance_all(asked * (len(rows) // len(asked)), episodes)
+        parts, progress = [], list[Progress]()
         for start in range(0, len(rows), self._part_rows):
             part = slice(start, start + self._part_rows)
-            weighed = self._weigh(
+            given = (
                 rows[part],
                 asked if len(asked) == 1 else asked[part],
                 None if masks is None else masks[part],
             )
+            weighed = self._follow_plan(*given, standings[part]) if episodes else self._weigh(*given)
             parts.append(self._chosen(weighed))
+            progress += weighed.progress
         actions, values, probabilities, scores = map(np.concatenate, zip(*parts, strict=True))
-        return Decisions(actions, values, probabilities, scores, *self._signature)
+        return Decisions(actions, values, probabilities, scores, *self._signature, tuple(progress))
 
     def describe(self) -> Description:
         return Description(
@@ -104,22 +135,63 @@ class LocalPolicy(Policy):
             action_space=self._actions,
             atoms=self.manifest.atoms,
             objectives=self.manifest.objectives,
+            episode_objectives=self.manifest.plan.objectives if self.manifest.plan else (),
+            horizon=self._horizon,
+            evaluation=self.manifest.evaluation,
         )
 
     def _weigh(self, rows: Floats, objectives: list[Objective], masks: Mask | None) -> Weighed:
         values, probabilities, *proposals = self.runtime.run(rows)
         precise = values.astype(np.float64), probabilities.astype(np.float64)
         means = risk.mean(*precise)
-        # Any NaN or infinity in the outputs reaches a mean.
+        self._check_finite(means)
+        scores = _scores(objectives, *precise, means)
+        ranked = scores if masks is None else np.where(masks, scores, -np.inf)
+        best = np.lexsort((-means, -ranked))[:, 0]
+        return Weighed(values, probabilities, proposals[0] if proposals else None, scores, best)
+
+    def _follow_plan(
+        self, rows: Floats, objectives: list[Objective], masks: Mask | None, at: list[Standing]
+    ) -> Weighed:
+        assert self.plan is not None
+        assert self.manifest.plan is not None
+        steps, earned, weights, targets = zip(*at, strict=True)
+        if self._horizon:
+            rows = np.column_stack([rows, np.array(steps, np.float32)])
+        if masks is None:
+            masks = np.ones((len(rows), len(self.manifest.plan.examples[0].costs)), np.bool_)
+        each = objectives * (len(rows) // len(objectives))
+        planned, costs, values, probabilities, *proposals = self.plan.run(
+            rows, *plan_inputs(each, targets), masks
+        )
+        earned, weights = np.array([earned, weights])[..., None, None]
+        whole = earned + weights * values, probabilities.astype(np.float64)
+        means = risk.mean(*whole)
+        self._check_finite(means + costs + planned)
+        progress = [
+            self._tokens.issue(objective, standing.with_target(target))
+            for objective, standing, target in zip(each, at, planned[:, 0].tolist(), strict=True)
+        ]
+        scores = _scores(objectives, *whole, means)
+        best = np.where(masks, costs, np.inf).argmin(1)
+        return Weighed(
+            values, probabilities, proposals[0] if proposals else None, scores, best, progress
+        )
+
+    def _check_plans(self) -> None:
+        if not self.plan:
+            raise FailedPrecondition(
+                f"{self.name}/{self.version} has no plan for whole episodes. Train it again, "
+                "without --no-episode-risk; or ask for one decision at a time, with no episode."
+            )
+
+    def _check_finite(self, means: Doubles) -> None:
+        """Any NaN or infinity in the outputs reaches a mean."""
         if not math.isfinite(np.vdot(means, means)):
             raise TailwiseError(
                 f"{self.name}/{self.version} gave a distribution that is not finite. "
                 "The model is faulty: serve another version."
             )
-        scores = _scores(objectives, *precise, means)
-        ranked = scores if masks is None else np.where(masks, scores, -np.inf)
-        best = np.lexsort((-means, -ranked))[:, 0]
-        return Weighed(values, probabilities, proposals[0] if proposals else None, scores, best)
 
     def _option(self, weighed: Weighed, index: int) -> tuple[Action, Distribution, float]:
         """One action of the first row."""

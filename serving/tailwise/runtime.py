@@ -1,16 +1,18 @@
-"""Runs a bundle's graph with onnxruntime."""
+"""Runs a bundle's graphs with onnxruntime."""
 
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
 from tailwise import risk
-from tailwise.bundle import Manifest
-from tailwise.decisions import Floats
+from tailwise.bundle import Example, Manifest
+from tailwise.decisions import Doubles, Floats
 from tailwise.errors import BadBundle, InvalidArgument
-from tailwise.spaces import Box, Discrete
+from tailwise.spaces import Box, Discrete, Space
 
 Device = Literal["cpu", "cuda"]
 
@@ -30,33 +32,81 @@ _CUDA_FIX = (
 
 
 class Runtime:
+    """Runs the graph of single decisions."""
+
+    inputs: ClassVar[list[str]] = [INPUT]
+    outputs: ClassVar[list[str]] = OUTPUTS
+
     def __init__(self, graph: bytes, device: Device = "cpu") -> None:
         self.session = _open_session(graph, device)
-        self._outputs = OUTPUTS[: len(self.session.get_outputs())]
+        self._outputs = self.outputs[: len(self.session.get_outputs())]
 
-    def run(self, observations: Floats) -> list[Floats]:
-        outputs: list[Floats] = self.session.run(self._outputs, {INPUT: observations})
+    def run(self, *arrays: NDArray[Any]) -> list[Floats]:
+        outputs: list[Floats] = self.session.run(self._outputs, dict(zip(self.inputs, arrays)))  # noqa: B905
         return outputs
 
     def check(self, manifest: Manifest) -> None:
         """Refuse a graph that does not give the answers it gave when it was exported."""
-        examples, space = manifest.examples, manifest.action_space
-        try:
-            rows = np.array([example.observation for example in examples], np.float32)
-            values, probabilities, *proposals = self.run(
-                rows.reshape(len(examples), manifest.observation_space.size)
+        with _on_examples():
+            outputs = self.run(_observations(manifest, manifest.examples))
+            _compare(outputs, manifest.examples, manifest.action_space, manifest.atoms)
+
+
+class PlanRuntime(Runtime):
+    """Runs the graph of whole episodes."""
+
+    inputs: ClassVar[list[str]] = [INPUT, "utilities", "levels", "targets", "masks"]
+    outputs: ClassVar[list[str]] = ["planned_targets", "costs", *OUTPUTS]
+
+    def check(self, manifest: Manifest) -> None:
+        assert manifest.plan is not None
+        examples = manifest.plan.examples
+        with _on_examples():
+            wanted = np.array([example.costs for example in examples])
+            _, costs, *outputs = self.run(
+                _observations(manifest, examples),
+                np.array([[example.utility] for example in examples], np.int64),
+                np.zeros((len(examples), 1), np.float32),
+                np.array([[example.target] for example in examples], np.float32),
+                np.ones(wanted.shape, np.bool_),
             )
-            wanted = np.array([(example.means, example.deviations) for example in examples])
-            misses = np.abs(moments(values, probabilities) - wanted.swapaxes(0, 1))
-        except Exception as error:  # onnxruntime's errors share no narrower base.
-            raise BadBundle(f"the graph fails on its stored examples: {error}") from None
-        weighed = len(rows), space.n if isinstance(space, Discrete) else wanted.shape[-1]
-        lengths = [manifest.atoms] + [space.size] * isinstance(space, Box)
-        shapes = [output.shape for output in (probabilities, *proposals)]
-        if shapes != [(*weighed, length) for length in lengths]:
-            raise BadBundle(f"the graph's outputs have shapes {shapes}. {_MISMATCH}")
-        if not (misses <= tolerance(values)).all():
-            raise BadBundle(f"the graph misses a stored example by {misses.max():.3g}. {_MISMATCH}")
+            _compare(outputs, examples, manifest.action_space, manifest.plan.atoms)
+            if not (np.abs(costs - wanted) <= cost_tolerance(wanted)).all():
+                raise BadBundle(f"the plan misses the costs of a stored example. {_MISMATCH}")
+
+
+def _observations(manifest: Manifest, examples: Sequence[Example]) -> Floats:
+    rows = np.array([example.observation for example in examples], np.float32)
+    return rows.reshape(len(examples), manifest.observation_space.size + bool(manifest.horizon))
+
+
+def _compare(outputs: list[Floats], examples: Sequence[Example], space: Space, atoms: int) -> None:
+    values, probabilities, *proposals = outputs
+    wanted = np.array([(example.means, example.deviations) for example in examples])
+    weighed = len(examples), space.n if isinstance(space, Discrete) else wanted.shape[-1]
+    lengths = [atoms] + [space.size] * isinstance(space, Box)
+    shapes = [output.shape for output in (probabilities, *proposals)]
+    if shapes != [(*weighed, length) for length in lengths]:
+        raise BadBundle(f"the graph's outputs have shapes {shapes}. {_MISMATCH}")
+    misses = np.abs(moments(values, probabilities) - wanted.swapaxes(0, 1))
+    if not (misses <= tolerance(values)).all():
+        raise BadBundle(f"the graph misses a stored example by {misses.max():.3g}. {_MISMATCH}")
+
+
+@contextmanager
+def _on_examples() -> Iterator[None]:
+    try:
+        yield
+    except BadBundle:
+        raise
+    except Exception as error:  # onnxruntime's errors share no narrower base.
+        raise BadBundle(f"the graph fails on its stored examples: {error}") from None
+
+
+def cost_tolerance(costs: NDArray[Any]) -> NDArray[Any]:
+    """For [rows, actions] costs, whose size differs with each row's utility."""
+    allowed: NDArray[Any] = 10 * TOLERANCE * (np.abs(costs).max(1, keepdims=True) + 1)
+    return allowed
 
 
 def tolerance(values: Floats) -> float:
@@ -64,7 +114,7 @@ def tolerance(values: Floats) -> float:
     return float(TOLERANCE * np.ptp(values, axis=-1).max() + 1e-6 * np.abs(values).max())
 
 
-def moments(values: Floats, probabilities: Floats) -> NDArray[np.float64]:
+def moments(values: Floats, probabilities: Floats) -> Doubles:
     """Means and deviations, [2, rows, actions]."""
     precise = values.astype(np.float64), probabilities.astype(np.float64)
     return np.stack([risk.mean(*precise), np.sqrt(risk.variance(*precise))])

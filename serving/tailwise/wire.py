@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 from google.protobuf.wrappers_pb2 import BytesValue
 from numpy.typing import NDArray
@@ -15,9 +16,12 @@ from tailwise.decisions import (
     Decisions,
     Description,
     Distribution,
+    EpisodeStep,
     Floats,
+    Progress,
 )
 from tailwise.errors import InvalidArgument
+from tailwise.inputs import checked_episode
 from tailwise.objectives import KINDS, Objective
 from tailwise.spaces import Box, Discrete, Space
 from tailwise.v1 import policy_pb2 as pb
@@ -56,11 +60,22 @@ def decode_objective(message: pb.Objective) -> Objective:
     return kind.explicit(getattr(getattr(message, field), kind.parameter, 0.0))
 
 
+def encode_episode(episode: EpisodeStep) -> pb.Episode:
+    token, reward = checked_episode(episode)
+    return pb.Episode(token=token, reward=reward)
+
+
+def decode_episode(message: pb.Episode) -> EpisodeStep:
+    return EpisodeStep(message.token, message.reward if message.HasField("reward") else None)
+
+
 def encode_decision(decision: Decision) -> pb.ActResponse:
     response = pb.ActResponse(
         model=decision.model, version=decision.version, discount=decision.discount
     )
     _put_option(response, decision)
+    if decision.progress:
+        response.progress.CopyFrom(_encode_progress(decision.progress))
     for alternative in decision.alternatives:
         _put_option(response.alternatives.add(), alternative)
     return response
@@ -73,6 +88,7 @@ def decode_decision(response: pb.ActResponse, actions: Space) -> Decision:
         response.version,
         response.discount,
         tuple(Alternative(*_option(other, actions)) for other in response.alternatives),
+        _decode_progress(response.progress) if response.HasField("progress") else None,
     )
 
 
@@ -82,6 +98,7 @@ def encode_decisions(decisions: Decisions) -> pb.ActBatchResponse:
         model=decisions.model,
         version=decisions.version,
         discount=decisions.discount,
+        progress=map(_encode_progress, decisions.progress),
     )
     if decisions.actions.dtype.kind == "i":
         response.discrete_actions.extend(decisions.actions.tolist())
@@ -106,6 +123,7 @@ def decode_decisions(response: pb.ActBatchResponse, actions: Space) -> Decisions
         response.model,
         response.version,
         response.discount,
+        tuple(map(_decode_progress, response.progress)),
     )
 
 
@@ -123,7 +141,24 @@ def decode_description(message: pb.ModelDescription) -> Description:
         kind = fields[role].WhichOneof("kind")
         space = Discrete if kind == "discrete" else Box
         fields[role] = space.model_validate(getattr(fields[role], kind), from_attributes=True)
+    fields["horizon"] = message.horizon or None
+    fields["evaluation"] = _as_dict(message.evaluation) if message.HasField("evaluation") else None
     return Description(**fields)
+
+
+def _as_dict(message: Message) -> dict[str, Any]:
+    return MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+
+
+def _encode_progress(progress: Progress) -> pb.Progress:
+    token, earned, weight, step = progress
+    return pb.Progress(token=token, earned=earned, weight=weight, step=step)
+
+
+def _decode_progress(message: pb.Progress) -> Progress:
+    return Progress(message.token, message.earned, message.weight, message.step)
 
 
 def _put_option(message: pb.ActResponse | pb.Alternative, option: Decision | Alternative) -> None:

@@ -24,7 +24,8 @@ def resolve_settings(agent: str, config: Path | None, flags: dict[str, Any]) -> 
             hint = f"Did you mean {near[0]!r}?" if near else f"See `tailwise train {agent} --help`."
             raise InvalidArgument(f"{config}: {key!r:.80} is not a setting of {agent}. {hint}")
         # pydantic would take `true` for 1, and would print a nested value however large.
-        if isinstance(value, bool) or not isinstance(value, int | float | str):
+        is_switch = kind.model_fields[key].annotation is bool
+        if (isinstance(value, bool) and not is_switch) or not isinstance(value, int | float | str):
             came = value if isinstance(value, bool) else "nothing" if value is None else "a group"
             raise InvalidArgument(f"{config}: {key}: got {came}, want one number or word")
     try:
@@ -38,6 +39,12 @@ def resolve_settings(agent: str, config: Path | None, flags: dict[str, Any]) -> 
 
 def flag_name(setting: str) -> str:
     return "--" + setting.replace("_", "-")
+
+
+def flag_words(setting: str, value: object) -> list[str]:
+    if isinstance(value, bool):
+        return [flag_name(setting if value else f"no_{setting}")]
+    return [flag_name(setting), str(value)]
 
 
 def _read(path: Path) -> dict[str, Any]:

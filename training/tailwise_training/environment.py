@@ -43,14 +43,21 @@ class Plain(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Hands on only what training reads, in a form that a vector environment cannot spoil.
 
     That keeps an episode's last observation by reference across `reset`, which may overwrite it,
-    and fails on `info` values of changing type or shape.
+    and fails on `info` values of changing type or shape. An episode terminates at the `horizon`.
     """
 
+    def __init__(self, env: gymnasium.Env[Any, Any], horizon: int | None) -> None:
+        super().__init__(env)
+        self._horizon, self._steps = horizon, 0
+
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        self._steps = 0
         return self._copy(self.env.reset(**options)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, _ = self.env.step(action)
+        self._steps += 1
+        terminated = terminated or self._steps == self._horizon
         rewards = np.asarray(reward, np.float64)
         if rewards.size != 1:
             raise gymnasium.error.Error(f"the reward is {reward!r:.80}, and must be one number")
@@ -66,15 +73,21 @@ class Plain(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 @contextmanager
-def open_envs(env_id: str, copies: int) -> Iterator[SyncVectorEnv]:
+def open_envs(env_id: str, copies: int, horizon: int | None = None) -> Iterator[SyncVectorEnv]:
     # `my_module:MyEnv-v0` usually lies in the working directory, which scripts do not search.
     if ":" in env_id and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     with blame(env_id):
         # The checker mostly warns, and what matters of it is checked at every step here.
-        makers = [lambda: Plain(gymnasium.make(env_id, disable_env_checker=True))] * copies
+        makers = [lambda: Plain(gymnasium.make(env_id, disable_env_checker=True), horizon)] * copies
         envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
     try:
+        limit = envs.envs[0].spec.max_episode_steps if envs.envs[0].spec else None
+        if horizon and limit and limit < horizon:
+            raise InvalidArgument(
+                f"{env_id} cuts its episodes at {limit} steps, before the horizon of {horizon}. "
+                f"Train with --horizon {limit} or less."
+            )
         yield envs
     finally:
         try:

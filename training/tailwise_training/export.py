@@ -1,72 +1,118 @@
 """From a torch network to a bundle that is known to give the same answers."""
 
 import logging
+import math
 import warnings
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from onnxscript import optimizer
 from torch import Tensor, nn
 
-from tailwise.bundle import FORMAT_VERSION, GRAPH, Bundle, Example, Manifest, Origin, checksum
+from tailwise import bundle
+from tailwise.bundle import Bundle, Example, Manifest, Origin, PlanExample, PlanManifest
+from tailwise.decisions import Floats
 from tailwise.errors import TailwiseError
 from tailwise.objectives import KINDS
-from tailwise.runtime import INPUT, OUTPUTS, TOLERANCE, Runtime, moments, tolerance
+from tailwise.planning import EPISODE_KINDS
+from tailwise.runtime import TOLERANCE, PlanRuntime, Runtime, cost_tolerance, moments, tolerance
 from tailwise.spaces import Box, Space
+from tailwise_training.planning.served import ServedPlan
 
 CHECKED_BATCH_SIZES = (1, 2, 7, 256)
 EXAMPLES = 3
+# A plan's graph makes choices inside, and where two nearly tie, rounding may take the other.
+PLAN_ROWS_APART = 0.1
 
 
 def export(
-    network: nn.Module, seen: Tensor, spaces: tuple[Space, Space], discount: float, origin: Origin
+    network: nn.Module,
+    seen: Tensor,
+    spaces: tuple[Space, Space],
+    discount: float,
+    origin: Origin,
+    plan: ServedPlan | None = None,
+    horizon: int | None = None,
 ) -> Bundle:
-    """The network is on the CPU. `seen` holds the observations that training met."""
-    network = network.eval()
+    """The networks are on the CPU. `seen` holds the inputs that training met."""
     observations = seen[torch.randint(len(seen), (max(CHECKED_BATCH_SIZES),))].cpu()
     observation_space, action_space = spaces
-    graph = to_onnx(network, observations)
+    graph = to_onnx(network.eval(), [observations], Runtime)
     runtime = Runtime(graph)
-    check_against_torch(runtime, network, observations, action_space)
+    check_against_torch(runtime, network, [observations], action_space)
     if isinstance(observation_space, Box):
-        low, high = (tuple(bound.tolist()) for bound in seen.aminmax(dim=0))
+        bounds = seen[:, : observation_space.size].aminmax(dim=0)
+        low, high = (tuple(bound.tolist()) for bound in bounds)
         observation_space = Box(shape=observation_space.shape, low=low, high=high)
     rows = observations[:EXAMPLES].numpy()
     values, probabilities, *_ = runtime.run(rows)
-    examples = zip(rows.tolist(), *moments(values, probabilities).tolist(), strict=True)
+    plan_graph, about_plan = _export_plan(plan, observations, action_space) if plan else (None, None)
+    files = {bundle.GRAPH: graph, bundle.PLAN: plan_graph}
     manifest = Manifest(
-        format_version=FORMAT_VERSION,
+        format_version=bundle.FORMAT_VERSION,
         observation_space=observation_space,
         action_space=action_space,
         discount=discount,
+        horizon=horizon,
         atoms=values.shape[-1],
         objectives=tuple(kind.name for kind in KINDS),
-        checksums={GRAPH: checksum(graph)},
+        checksums={name: bundle.checksum(content) for name, content in files.items() if content},
         origin=origin,
-        examples=tuple(Example(observation=o, means=m, deviations=d) for o, m, d in examples),
+        examples=tuple(Example(**fields) for fields in _examples(rows, values, probabilities)),
+        plan=about_plan,
     )
-    return Bundle(manifest, graph)
+    return Bundle(manifest, graph, plan_graph)
+
+
+def _export_plan(plan: ServedPlan, observations: Tensor, actions: Space) -> tuple[bytes, PlanManifest]:
+    inputs = plan.eval().drawn_inputs(observations)
+    graph = to_onnx(plan, inputs, PlanRuntime)
+    runtime = PlanRuntime(graph)
+    check_against_torch(runtime, plan, inputs, actions, PLAN_ROWS_APART)
+    rows, utilities, levels, targets, masks = (tensor[:EXAMPLES].numpy() for tensor in inputs)
+    _, costs, values, probabilities, *_ = runtime.run(rows, utilities, 0 * levels, targets, masks)
+    columns = utilities[:, 0].tolist(), targets[:, 0].tolist(), costs.tolist()
+    examples = tuple(
+        PlanExample(**fields, utility=utility, target=target, costs=own)
+        for fields, utility, target, own in zip(
+            _examples(rows, values, probabilities), *columns, strict=True
+        )
+    )
+    objectives = tuple(kind.name for kind in EPISODE_KINDS)
+    return graph, PlanManifest(atoms=values.shape[-1], objectives=objectives, examples=examples)
+
+
+def _examples(rows: Floats, values: Floats, probabilities: Floats) -> list[dict[str, Any]]:
+    columns = zip(rows.tolist(), *moments(values, probabilities).tolist(), strict=True)
+    return [dict(zip(Example.model_fields, row, strict=True)) for row in columns]
 
 
 @torch.no_grad()
-def to_onnx(network: nn.Module, observations: Tensor) -> bytes:
+def to_onnx(network: nn.Module, inputs: Sequence[Tensor], runtime: type[Runtime]) -> bytes:
     # With one row the exporter would fix the batch size, in silence.
-    example = observations[:2]
+    example = tuple(tensor[:2] for tensor in inputs)
     for exporter in "torch.onnx", "onnx_ir", "onnxscript":
         logging.getLogger(exporter).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
             network,
-            (example,),
-            input_names=[INPUT],
-            output_names=OUTPUTS[: len(network(example))],
-            dynamic_shapes=({0: "rows"},),
+            example,
+            input_names=runtime.inputs,
+            output_names=runtime.outputs[: len(network(*example))],
+            dynamic_shapes=({0: "rows"},) * len(example),
             opset_version=20,
             dynamo=True,
+            # Its rewrites mix up the bounds of a tensor that is clamped in two ways.
+            optimize=False,
             verbose=False,
         )
     assert program is not None
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
     # The exporter's notes hold stack traces, with this machine's paths.
     graph = model.graph
@@ -79,31 +125,36 @@ def to_onnx(network: nn.Module, observations: Tensor) -> bytes:
 
 @torch.no_grad()
 def check_against_torch(
-    runtime: Runtime, network: nn.Module, observations: Tensor, actions: Space
+    runtime: Runtime, network: nn.Module, inputs: Sequence[Tensor], actions: Space, apart: float = 0
 ) -> None:
+    """`apart` is the share of a batch's rows, rounded up, that may differ."""
     for size in CHECKED_BATCH_SIZES:
-        batch = observations[:size]
+        batch = [tensor[:size] for tensor in inputs]
         try:
-            outputs = runtime.run(batch.numpy())
+            outputs = runtime.run(*(tensor.numpy() for tensor in batch))
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise _refusal(f"it fails on a batch of {size}: {error}") from None
-        for name, given, tensor in zip(OUTPUTS, outputs, network(batch), strict=False):
+        for name, given, tensor in zip(runtime.outputs, outputs, network(*batch), strict=False):
             wanted = tensor.numpy()
             if given.shape != wanted.shape:
                 raise _refusal(f"its {name} have shape {given.shape}, and torch's {wanted.shape}")
-            miss = given - wanted
-            allowed: ArrayLike
-            if name == "probabilities":
-                miss, allowed = miss.cumsum(-1), TOLERANCE
-            elif name == "actions" and isinstance(actions, Box):
-                allowed = TOLERANCE * np.subtract(actions.high, actions.low)
-            else:
-                allowed = tolerance(wanted)
-            if not (np.abs(miss) <= allowed).all():
+            miss = (given - wanted).cumsum(-1) if name == "probabilities" else given - wanted
+            close = (np.abs(miss) <= _allowed(name, wanted, actions)).reshape(len(miss), -1).all(1)
+            if (~close).sum() > math.ceil(apart * size):
                 raise _refusal(
                     f"its {name} differ from torch's by {np.abs(miss).max():.3g} "
                     f"on a batch of {size}"
                 )
+
+
+def _allowed(name: str, wanted: Floats, actions: Space) -> ArrayLike:
+    if name == "probabilities":
+        return TOLERANCE
+    if name == "actions" and isinstance(actions, Box):
+        return TOLERANCE * np.subtract(actions.high, actions.low)
+    if name == "costs":
+        return cost_tolerance(wanted)
+    return tolerance(wanted if name == "values" else wanted.T)
 
 
 def _refusal(cause: str) -> TailwiseError:

@@ -45,7 +45,7 @@ class Trained(BaseModel):
 def train_and_register(
     agent: str, env_id: str, settings: Settings, name: str | None, out: Path | None
 ) -> Trained:
-    with open_envs(env_id, settings.copies) as envs:
+    with open_envs(env_id, settings.copies, settings.horizon) as envs:
         name = check_name(re.split("[/:]", env_id)[-1] if name is None else name)
         training = Training(agent, env_id, envs, settings)
         registry = Registry(create=True)

@@ -12,28 +12,32 @@ import numpy as np
 import torch
 from gymnasium.vector import SyncVectorEnv
 from numpy.typing import NDArray
-from torch import nn
 
-from tailwise import risk
-from tailwise.spaces import Discrete, Space
-from tailwise_training.evaluation import play
-from tailwise_training.tasks.solver import Doubles
+from tailwise.decisions import Doubles
+from tailwise_training.agents import Served
+from tailwise_training.collector import Collector
+from tailwise_training.evaluation.play import Turn, play
+from tailwise_training.settings import Settings
 
-# The shares of a run at which a network is kept. The end is added.
-KEPT_AT = (0.7, 0.76, 0.82, 0.88, 0.94)
 # Each copy plays one episode, and fewer than this prove nothing.
 FEWEST_EPISODES = 16
 MOST_STEPS = 1000
 
 
+def kept_shares(copies: int) -> tuple[float, ...]:
+    """The shares of a run at which a network is kept."""
+    return (0.7, 0.76, 0.82, 0.88, 0.94, 1) if copies >= FEWEST_EPISODES else (1,)
+
+
 def choose_network(
-    networks: list[nn.Module], envs: SyncVectorEnv, actions: Space, gamma: float, seed: int
+    networks: list[Served], envs: SyncVectorEnv, collector: Collector, settings: Settings
 ) -> int:
-    if envs.num_envs < FEWEST_EPISODES:
-        return len(networks) - 1
-    seeds = np.random.SeedSequence([seed, 1]).generate_state(envs.num_envs).tolist()
-    players = (partial(_best_for_mean, network, actions) for network in networks)
-    return latest_unbeaten([play(player, envs, seeds, gamma, MOST_STEPS) for player in players])
+    if len(networks) == 1:
+        return 0
+    seeds = np.random.SeedSequence([settings.seed, 1]).generate_state(envs.num_envs).tolist()
+    players = (partial(_for_mean, network, collector) for network in networks)
+    games = (play(player, envs, seeds, settings.gamma, MOST_STEPS) for player in players)
+    return latest_unbeaten([game.returns for game in games])
 
 
 def latest_unbeaten(returns: list[Doubles]) -> int:
@@ -49,10 +53,7 @@ def latest_unbeaten(returns: list[Doubles]) -> int:
 
 
 @torch.no_grad()
-def _best_for_mean(network: nn.Module, actions: Space, observations: list[Any]) -> NDArray[Any]:
-    rows = torch.from_numpy(np.array(observations, np.float32).reshape(len(observations), -1))
-    values, probabilities, *proposals = network(rows)
-    best: NDArray[Any] = risk.mean(values.double(), probabilities.double()).argmax(1).numpy()
-    if isinstance(actions, Discrete):
-        return np.asarray(best + actions.start)
-    return np.asarray(proposals[0][np.arange(len(best)), best].reshape(-1, *actions.shape))
+def _for_mean(network: Served, collector: Collector, turn: Turn) -> NDArray[Any]:
+    rows = collector.checked_observations(turn.observations, np.full(len(turn.rows), turn.step))
+    device = network.critic.support.offsets.device
+    return collector.for_envs(network.for_mean(rows.to(device)).cpu())

@@ -17,6 +17,10 @@ class Settings(BaseModel):
 
     steps: Steps
     gamma: float = Field(default=0.99, ge=0, le=1, description="The discount.")
+    horizon: int | None = Field(
+        default=None, ge=1, le=1_000_000, description="End the return after this many steps."
+    )
+    episode_risk: bool = Field(default=True, description="Also learn to plan whole episodes.")
     seed: int = Field(default=0, ge=0, lt=2**32, description="Fixes the result on the CPU.")
     device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="auto prefers CUDA.")
     threads: int = Field(default=1, ge=1, le=256, description="CPU threads for torch.")

@@ -2,13 +2,11 @@
 
 import random
 import shlex
-from copy import deepcopy
 from importlib.metadata import version
 
 import numpy as np
 import torch
 from gymnasium.vector import SyncVectorEnv
-from torch import nn
 
 from tailwise.bundle import Bundle, Origin
 from tailwise.errors import InvalidArgument
@@ -18,10 +16,11 @@ from tailwise_training.agents import Agent
 from tailwise_training.agents.c51 import C51
 from tailwise_training.agents.dpo import DPO
 from tailwise_training.collector import Collector
-from tailwise_training.config import flag_name
+from tailwise_training.config import flag_words
 from tailwise_training.environment import blame
 from tailwise_training.export import export
-from tailwise_training.selection import KEPT_AT, choose_network
+from tailwise_training.planning.learner import Counted
+from tailwise_training.selection import choose_network
 from tailwise_training.settings import C51Settings, DPOSettings, Settings
 
 
@@ -35,38 +34,34 @@ class Training:
         # Many environments draw from the global generators.
         random.seed(settings.seed)
         np.random.seed(settings.seed)  # noqa: NPY002
-        self.collector = Collector(envs, env_id, settings.gamma, settings.seed)
+        self.collector = Collector(envs, env_id, settings)
         self.origin = _origin(agent, env_id, settings)
         self._settings = settings
         self._envs = envs
         self.agent = self._make_agent()
 
-    def run(self, report: loop.Report) -> Bundle:
+    def run(self, report: loop.Report, counted: Counted = lambda items, _: items) -> Bundle:
+        """`counted` is handed the updates of the forecast, which follow the last step."""
         collector, settings = self.collector, self._settings
-        kept: dict[int, nn.Module] = {}
-
-        def keep_and_report(steps: int, metrics: dict[str, float]) -> None:
-            if len(kept) < sum(steps >= share * settings.steps for share in KEPT_AT):
-                kept[steps] = deepcopy(self.agent.served()).cpu()
-            report(steps, metrics)
-
         # The far tails of a softmax are denormal, and those slow the CPU many times over.
         torch.set_flush_denormal(True)
         try:
-            replay = loop.run(self.agent, collector, settings, self.device, keep_and_report)
+            replay, kept, planning = loop.run(self.agent, collector, settings, self.device, report)
+            with blame(self.origin.environment):
+                chosen = choose_network(list(kept.values()), self._envs, collector, settings)
+            step, network = list(kept.items())[chosen]
+            report(collector.steps, {"exported_step": step})
+            plan = planning.finish(network, counted).cpu() if planning else None
         finally:
             torch.set_flush_denormal(False)
-        kept[collector.steps] = deepcopy(self.agent.served()).cpu()
         spaces = collector.observation_space, collector.action_space
-        networks = list(kept.values())
-        with blame(self.origin.environment):
-            chosen = choose_network(networks, self._envs, spaces[1], settings.gamma, settings.seed)
-        report(collector.steps, {"exported_step": list(kept)[chosen]})
         seen = replay.contents().observation
-        return export(networks[chosen], seen, spaces, settings.gamma, self.origin)
+        return export(
+            network.cpu(), seen, spaces, settings.gamma, self.origin, plan, settings.horizon
+        )
 
     def _make_agent(self) -> Agent:
-        observations, actions = self.collector.observation_space, self.collector.action_space
+        observations, actions = self.collector.observed, self.collector.action_space
         if isinstance(self._settings, C51Settings) and isinstance(actions, Discrete):
             return C51(observations, actions, self._settings, self.device)
         if isinstance(self._settings, DPOSettings) and isinstance(actions, Box):
@@ -95,7 +90,7 @@ def choose_device(asked: str) -> torch.device:
 
 def _origin(agent: str, env_id: str, settings: Settings) -> Origin:
     changed = settings.model_dump(exclude_defaults=True)
-    flags = [word for key, value in changed.items() for word in (flag_name(key), str(value))]
+    flags = [word for key, value in changed.items() for word in flag_words(key, value)]
     return Origin(
         agent=agent,
         environment=env_id,

@@ -11,7 +11,7 @@ RECENT_ROUNDS = 512
 
 
 class RecentWalks:
-    """The latest stretches of greedy play, each from any action up to the next random one.
+    """The latest stretches of greedy play, each from any action up to the next that strays.
 
     One step at a time, a failure far ahead fades on its way back, and the policy that heads for
     it goes on forecasting success.
@@ -21,10 +21,10 @@ class RecentWalks:
         self.replay = Replay(rows, like, device)
         self._history: list[tuple[Transitions, Tensor]] = []
 
-    def add(self, transitions: Transitions, ended: Tensor, random: Tensor) -> None:
+    def add(self, transitions: Transitions, ended: Tensor, strayed: Tensor) -> None:
         if self._history:
             before, stopped = self._history[-1]
-            self._history[-1] = before, stopped | random
+            self._history[-1] = before, stopped | strayed
         self._history.append((transitions, ended))
         if len(self._history) == LONGEST_WALK:
             self.replay.add(walks_to_end(self._history))

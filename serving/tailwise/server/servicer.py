@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 
 from tailwise import inputs, wire
-from tailwise.errors import InvalidArgument, TailwiseError, Unimplemented
+from tailwise.errors import InvalidArgument, TailwiseError
 from tailwise.objectives import MEAN
 from tailwise.server.catalog import Catalog
 from tailwise.v1 import policy_pb2 as pb
@@ -20,11 +20,6 @@ Response = TypeVar("Response")
 
 # A batch with more numbers than this goes to a thread, so that other calls are still answered.
 INLINE_NUMBERS = 1024
-
-_NO_EPISODES = (
-    "{field}: whole-episode objectives are not implemented. "
-    "Leave it out, and the objective applies to this one decision."
-)
 
 
 def _unary(
@@ -77,20 +72,18 @@ class PolicyServicer:
 
     def _act(self, request: pb.ActRequest) -> pb.ActResponse:
         policy = self._catalog.find(request.model)
-        if request.HasField("episode"):
-            raise Unimplemented(_NO_EPISODES.format(field="episode"))
         decision = policy.act(
             wire.floats(request.observation),
             wire.decode_objective(request.objective) if request.HasField("objective") else MEAN,
             action_mask=np.array(request.action_mask) if request.action_mask else None,
             with_alternatives=request.with_alternatives,
+            episode=wire.decode_episode(request.episode) if request.HasField("episode") else None,
+            step=request.step if request.HasField("step") else None,
         )
         return wire.encode_decision(decision)
 
     def _act_batch(self, request: pb.ActBatchRequest) -> pb.ActBatchResponse:
         policy = self._catalog.find(request.model)
-        if request.episodes:
-            raise Unimplemented(_NO_EPISODES.format(field="episodes"))
         size, count = policy.manifest.observation_space.size, len(request.observations)
         rows, extra = divmod(count, size)
         if extra or not rows:
@@ -98,9 +91,12 @@ class PolicyServicer:
                 f"observations: got {count} values, want one or more whole rows of {size}"
             )
         inputs.check_rows(rows)
+        inputs.check_episodes(len(request.episodes), rows)
         decisions = policy.act_batch(
             wire.floats(request.observations).reshape(rows, size),
             inputs.each_objective(request.objectives, rows, wire.decode_objective),
             action_masks=np.array(request.action_masks) if request.action_masks else None,
+            episodes=list(map(wire.decode_episode, request.episodes)),
+            steps=np.array(request.steps) if request.steps else None,
         )
         return wire.encode_decisions(decisions)

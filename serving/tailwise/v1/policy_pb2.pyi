@@ -144,7 +144,7 @@ Global___Objective: _TypeAlias = Objective  # noqa: Y015
 
 @_typing.final
 class Episode(_message.Message):
-    """Present: optimise the objective over the whole episode. The server answers UNIMPLEMENTED for now.
+    """Present: optimise the objective over the whole episode.
     Leave it empty on the first step. Later, send both fields; one alone is INVALID_ARGUMENT.
     """
 
@@ -181,21 +181,25 @@ class Progress(_message.Message):
     TOKEN_FIELD_NUMBER: _builtins.int
     EARNED_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     token: _builtins.bytes
     earned: _builtins.float
     """The discounted rewards so far."""
     weight: _builtins.float
     """The discount to the power of the steps taken."""
+    step: _builtins.int
+    """The steps taken before this one."""
     def __init__(
         self,
         *,
         token: _builtins.bytes = ...,
         earned: _builtins.float = ...,
         weight: _builtins.float = ...,
+        step: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["earned", b"earned", "token", b"token", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earned", b"earned", "step", b"step", "token", b"token", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -211,10 +215,13 @@ class ActRequest(_message.Message):
     EPISODE_FIELD_NUMBER: _builtins.int
     ACTION_MASK_FIELD_NUMBER: _builtins.int
     WITH_ALTERNATIVES_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """NAME, NAME@ALIAS or NAME/VERSION. May be empty when the server holds one model."""
     with_alternatives: _builtins.bool
     """Also return every action that was weighed."""
+    step: _builtins.int
+    """The steps already taken. A model with a horizon needs it, unless `episode` counts them."""
     @_builtins.property
     def observation(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """As the environment emits it, row-major; a Discrete value is its one number."""
@@ -236,12 +243,15 @@ class ActRequest(_message.Message):
         episode: Global___Episode | None = ...,
         action_mask: _abc.Iterable[_builtins.bool] | None = ...,
         with_alternatives: _builtins.bool = ...,
+        step: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "objective", b"objective"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "episode", b"episode", "objective", b"objective", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_mask", b"action_mask", "episode", b"episode", "model", b"model", "objective", b"objective", "observation", b"observation", "with_alternatives", b"with_alternatives"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "action_mask", b"action_mask", "episode", b"episode", "model", b"model", "objective", b"objective", "observation", b"observation", "step", b"step", "with_alternatives", b"with_alternatives"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
+    _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__step) -> _WhichOneofReturnType__step | None: ...
 
 Global___ActRequest: _TypeAlias = ActRequest  # noqa: Y015
 
@@ -417,6 +427,7 @@ class ActBatchRequest(_message.Message):
     OBJECTIVES_FIELD_NUMBER: _builtins.int
     EPISODES_FIELD_NUMBER: _builtins.int
     ACTION_MASKS_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     @_builtins.property
     def observations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -434,6 +445,10 @@ class ActBatchRequest(_message.Message):
     def action_masks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
         """None, or rows x actions."""
 
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """As `step` in ActRequest: none, one for all rows, or one per row."""
+
     def __init__(
         self,
         *,
@@ -442,10 +457,11 @@ class ActBatchRequest(_message.Message):
         objectives: _abc.Iterable[Global___Objective] | None = ...,
         episodes: _abc.Iterable[Global___Episode] | None = ...,
         action_masks: _abc.Iterable[_builtins.bool] | None = ...,
+        steps: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_masks", b"action_masks", "episodes", b"episodes", "model", b"model", "objectives", b"objectives", "observations", b"observations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_masks", b"action_masks", "episodes", b"episodes", "model", b"model", "objectives", b"objectives", "observations", b"observations", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -651,6 +667,9 @@ class ModelDescription(_message.Message):
     ACTION_SPACE_FIELD_NUMBER: _builtins.int
     ATOMS_FIELD_NUMBER: _builtins.int
     OBJECTIVES_FIELD_NUMBER: _builtins.int
+    EPISODE_OBJECTIVES_FIELD_NUMBER: _builtins.int
+    HORIZON_FIELD_NUMBER: _builtins.int
+    EVALUATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
     agent: _builtins.str
@@ -658,6 +677,8 @@ class ModelDescription(_message.Message):
     """The Gymnasium id that it was trained on."""
     discount: _builtins.float
     atoms: _builtins.int
+    horizon: _builtins.int
+    """The number of steps after which its return ends, if it was trained with one."""
     @_builtins.property
     def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The aliases by which this server knows it."""
@@ -669,6 +690,14 @@ class ModelDescription(_message.Message):
     @_builtins.property
     def objectives(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As written in text: mean, cvar, and so on."""
+
+    @_builtins.property
+    def episode_objectives(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that it can optimise over a whole episode. None if it was trained without a plan."""
+
+    @_builtins.property
+    def evaluation(self) -> Global___Evaluation:
+        """The short evaluation that ended its training."""
 
     def __init__(
         self,
@@ -683,11 +712,166 @@ class ModelDescription(_message.Message):
         action_space: Global___Space | None = ...,
         atoms: _builtins.int = ...,
         objectives: _abc.Iterable[_builtins.str] | None = ...,
+        episode_objectives: _abc.Iterable[_builtins.str] | None = ...,
+        horizon: _builtins.int | None = ...,
+        evaluation: Global___Evaluation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action_space", b"action_space", "observation_space", b"observation_space"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "action_space", b"action_space", "evaluation", b"evaluation", "horizon", b"horizon", "observation_space", b"observation_space"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_space", b"action_space", "agent", b"agent", "aliases", b"aliases", "atoms", b"atoms", "discount", b"discount", "environment", b"environment", "name", b"name", "objectives", b"objectives", "observation_space", b"observation_space", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "action_space", b"action_space", "agent", b"agent", "aliases", b"aliases", "atoms", b"atoms", "discount", b"discount", "environment", b"environment", "episode_objectives", b"episode_objectives", "evaluation", b"evaluation", "horizon", b"horizon", "name", b"name", "objectives", b"objectives", "observation_space", b"observation_space", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__horizon: _TypeAlias = _typing.Literal["horizon"]  # noqa: Y015
+    _WhichOneofArgType__horizon: _TypeAlias = _typing.Literal["_horizon", b"_horizon"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__horizon) -> _WhichOneofReturnType__horizon | None: ...
+
+Global___ModelDescription: _TypeAlias = ModelDescription  # noqa: Y015
+
+@_typing.final
+class Evaluation(_message.Message):
+    """What a model earned in fresh episodes, beside what it forecast."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Estimate(_message.Message):
+        """With its 95% interval, unless there were too few episodes for one."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        VALUE_FIELD_NUMBER: _builtins.int
+        LOW_FIELD_NUMBER: _builtins.int
+        HIGH_FIELD_NUMBER: _builtins.int
+        value: _builtins.float
+        low: _builtins.float
+        high: _builtins.float
+        def __init__(
+            self,
+            *,
+            value: _builtins.float = ...,
+            low: _builtins.float | None = ...,
+            high: _builtins.float | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "high", b"high", "low", b"low"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "high", b"high", "low", b"low", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__high: _TypeAlias = _typing.Literal["high"]  # noqa: Y015
+        _WhichOneofArgType__high: _TypeAlias = _typing.Literal["_high", b"_high"]  # noqa: Y015
+        _WhichOneofReturnType__low: _TypeAlias = _typing.Literal["low"]  # noqa: Y015
+        _WhichOneofArgType__low: _TypeAlias = _typing.Literal["_low", b"_low"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__high) -> _WhichOneofReturnType__high | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__low) -> _WhichOneofReturnType__low | None: ...
+
+    @_typing.final
+    class Measure(_message.Message):
+        """One objective's score on the discounted returns of the episodes."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        OBJECTIVE_FIELD_NUMBER: _builtins.int
+        REALISED_FIELD_NUMBER: _builtins.int
+        FORECAST_FIELD_NUMBER: _builtins.int
+        NEUTRAL_FIELD_NUMBER: _builtins.int
+        GAIN_FIELD_NUMBER: _builtins.int
+        objective: _builtins.str
+        forecast: _builtins.float
+        """Absent where the first step's distribution does not describe the policy that was played."""
+        neutral: _builtins.float
+        """What acting for the mean scored on the same seeds, and how much more this policy did."""
+        @_builtins.property
+        def realised(self) -> Global___Evaluation.Estimate: ...
+        @_builtins.property
+        def gain(self) -> Global___Evaluation.Estimate: ...
+        def __init__(
+            self,
+            *,
+            objective: _builtins.str = ...,
+            realised: Global___Evaluation.Estimate | None = ...,
+            forecast: _builtins.float | None = ...,
+            neutral: _builtins.float = ...,
+            gain: Global___Evaluation.Estimate | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_forecast", b"_forecast", "forecast", b"forecast", "gain", b"gain", "realised", b"realised"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_forecast", b"_forecast", "forecast", b"forecast", "gain", b"gain", "neutral", b"neutral", "objective", b"objective", "realised", b"realised"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__forecast: _TypeAlias = _typing.Literal["forecast"]  # noqa: Y015
+        _WhichOneofArgType__forecast: _TypeAlias = _typing.Literal["_forecast", b"_forecast"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__forecast) -> _WhichOneofReturnType__forecast | None: ...
+
+    @_typing.final
+    class Trial(_message.Message):
+        """The episodes that were played for one objective. Its own measure is the first."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        OBJECTIVE_FIELD_NUMBER: _builtins.int
+        SCOPE_FIELD_NUMBER: _builtins.int
+        MEASURES_FIELD_NUMBER: _builtins.int
+        UNDISCOUNTED_FIELD_NUMBER: _builtins.int
+        FORECAST_ERROR_FIELD_NUMBER: _builtins.int
+        CUT_FIELD_NUMBER: _builtins.int
+        objective: _builtins.str
+        scope: _builtins.str
+        """`episode`, or `decision` for the objective applied anew at every step."""
+        forecast_error: _builtins.float
+        """The Wasserstein-1 distance from forecast to returns, in deviations of the neutral returns."""
+        cut: _builtins.float
+        """The share of episodes that a time limit cut."""
+        @_builtins.property
+        def measures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Evaluation.Measure]: ...
+        @_builtins.property
+        def undiscounted(self) -> Global___Evaluation.Estimate:
+            """The mean of the plain sums of rewards, as far as the episodes were played."""
+
+        def __init__(
+            self,
+            *,
+            objective: _builtins.str = ...,
+            scope: _builtins.str = ...,
+            measures: _abc.Iterable[Global___Evaluation.Measure] | None = ...,
+            undiscounted: Global___Evaluation.Estimate | None = ...,
+            forecast_error: _builtins.float | None = ...,
+            cut: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_forecast_error", b"_forecast_error", "forecast_error", b"forecast_error", "undiscounted", b"undiscounted"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_forecast_error", b"_forecast_error", "cut", b"cut", "forecast_error", b"forecast_error", "measures", b"measures", "objective", b"objective", "scope", b"scope", "undiscounted", b"undiscounted"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__forecast_error: _TypeAlias = _typing.Literal["forecast_error"]  # noqa: Y015
+        _WhichOneofArgType__forecast_error: _TypeAlias = _typing.Literal["_forecast_error", b"_forecast_error"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__forecast_error) -> _WhichOneofReturnType__forecast_error | None: ...
+
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    EPISODES_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    environment: _builtins.str
+    episodes: _builtins.int
+    """For each trial, on the seeds from `seed` up."""
+    seed: _builtins.int
+    @_builtins.property
+    def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Evaluation.Trial]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What a reader must know to read the figures rightly."""
+
+    def __init__(
+        self,
+        *,
+        environment: _builtins.str = ...,
+        episodes: _builtins.int = ...,
+        seed: _builtins.int = ...,
+        trials: _abc.Iterable[Global___Evaluation.Trial] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "episodes", b"episodes", "notes", b"notes", "seed", b"seed", "trials", b"trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ModelDescription: _TypeAlias = ModelDescription  # noqa: Y015
+Global___Evaluation: _TypeAlias = Evaluation  # noqa: Y015

@@ -111,9 +111,13 @@ class CriticLearner(nn.Module):
         if support is None:
             return
         batch = replay.sample(min(8 * REVIEW_ROWS, len(replay)))
-        believed = self._in_parts(self._believed, batch)
+        believed = self.believed(batch)
         self._move_atoms(support, batch.observation)
         self._refit(batch, believed)
+
+    def believed(self, batch: Transitions) -> Returns:
+        """What the critic expects of these observations and actions."""
+        return self._in_parts(self._believed, batch)
 
     def _possible(self, replay: Replay) -> Range:
         return possible_returns(replay.contents().reward, self._settings.gamma)

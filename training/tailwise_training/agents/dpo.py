@@ -8,12 +8,14 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from tailwise.spaces import Box, Space
-from tailwise_training.agents.actor import WIDTH, QuantileActor
+from tailwise.spaces import Box
+from tailwise_training.agents import Served
 from tailwise_training.agents.attitudes import ATTITUDES
+from tailwise_training.agents.bodies import make_body
 from tailwise_training.agents.critic import FEATURES, Critic, CriticLearner
-from tailwise_training.agents.encoder import make_encoder
+from tailwise_training.agents.encoder import Observed
 from tailwise_training.agents.optimiser import Optimiser, follow
+from tailwise_training.agents.proposer import Proposer
 from tailwise_training.agents.weighting import improving_weights
 from tailwise_training.environment import to_bounds
 from tailwise_training.replay import Transitions
@@ -24,65 +26,13 @@ PROPOSALS_PER_ATTITUDE = 3
 ACTOR_SHARE = 4
 
 
-class PairFeatures(nn.Module):
-    """Features of [rows, size] observations with [rows, actions, dimensions] actions."""
-
-    def __init__(self, observations: Space, dimensions: int, hidden: int) -> None:
-        super().__init__()
-        self.state = nn.Sequential(make_encoder(observations, hidden), nn.Linear(hidden, hidden))
-        self.action = nn.Linear(dimensions, hidden)
-        self.joint = nn.Sequential(
-            nn.LayerNorm(hidden), nn.ReLU(), nn.Linear(hidden, FEATURES), nn.ReLU()
-        )
-
-    def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
-        features: Tensor = self.joint(self.state(observations)[:, None] + self.action(actions))
-        return features
-
-
-class Twins(nn.ModuleList):
-    def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
-        return torch.stack([member(observations, actions) for member in self])
-
-
-class Proposer(nn.Module):
-    """The actor, given a state and an attitude to risk."""
-
-    levels: Tensor
-
-    def __init__(self, observations: Space, dimensions: int, hidden: int) -> None:
-        super().__init__()
-        self.state = nn.Sequential(make_encoder(observations, hidden), nn.Linear(hidden, WIDTH))
-        self.attitudes = nn.Parameter(0.5 * torch.randn(len(ATTITUDES), WIDTH))
-        self.actor = QuantileActor()
-        # A Latin hypercube: each dimension takes each level once.
-        order = torch.rand(PROPOSALS_PER_ATTITUDE, dimensions).argsort(0)
-        self.register_buffer("levels", (order[None] + 0.5) / PROPOSALS_PER_ATTITUDE)
-
-    def context(self, observations: Tensor, attitudes: Tensor) -> Tensor:
-        return torch.relu(self.state(observations) + self.attitudes[attitudes])
-
-    def sample(self, observations: Tensor, attitudes: Tensor, draws: int) -> Tensor:
-        shape = len(observations), draws, self.levels.shape[-1]
-        levels = torch.rand(shape, device=observations.device)
-        actions: Tensor = self.actor(self.context(observations, attitudes), levels)
-        return actions.clamp(-1, 1)
-
-    def forward(self, observations: Tensor) -> Tensor:
-        """The fixed proposals of every attitude, [rows, proposals, dimensions]."""
-        contexts = torch.relu(self.state(observations)[:, None] + self.attitudes)
-        actions: Tensor = self.actor(contexts.flatten(0, 1), self.levels).clamp(-1, 1)
-        return actions.reshape(-1, len(ATTITUDES) * PROPOSALS_PER_ATTITUDE, actions.shape[-1])
-
-
-class ServedDPO(nn.Module):
+class ServedDPO(Served):
     low: Tensor
     high: Tensor
 
     def __init__(self, proposer: Proposer, critic: Critic, actions: Box) -> None:
-        super().__init__()
+        super().__init__(critic)
         self.proposer = proposer
-        self.critic = critic
         self.register_buffer("low", torch.tensor(actions.low))
         self.register_buffer("high", torch.tensor(actions.high))
 
@@ -94,17 +44,22 @@ class ServedDPO(nn.Module):
             to_bounds(proposals, self.low, self.high),
         )
 
+    def for_mean(self, observations: Tensor) -> Tensor:
+        return _best_proposals(self.proposer, self.critic, observations)
+
 
 class DPO:
     explores_greedily = False
 
     def __init__(
-        self, observations: Space, actions: Box, settings: DPOSettings, device: torch.device
+        self, observations: Observed, actions: Box, settings: DPOSettings, device: torch.device
     ) -> None:
-        sizes = observations, actions.size, settings.hidden
-        critic = Critic(Twins([PairFeatures(*sizes), PairFeatures(*sizes)]), settings.atoms)
+        body = make_body(observations, actions, settings.hidden, FEATURES, members=2)
+        critic = Critic(body, settings.atoms)
         self.critic = CriticLearner(critic.to(device), self._next_actions, settings)
-        self.proposer = Proposer(*sizes).to(device)
+        self.proposer = Proposer(
+            observations, actions.size, settings.hidden, len(ATTITUDES), PROPOSALS_PER_ATTITUDE
+        ).to(device)
         self.delayed_proposer = deepcopy(self.proposer).requires_grad_(False)
         self.networks: nn.Module = nn.ModuleList(
             [self.critic, self.proposer, self.delayed_proposer]
@@ -120,7 +75,9 @@ class DPO:
     @torch.no_grad()
     def explore(self, observations: Tensor) -> Tensor:
         attitudes = torch.randint(len(ATTITUDES), (len(observations),), device=self._device)
-        actions = self.proposer.sample(observations, attitudes, draws=1)[:, 0]
+        return self.perturbed(self.proposer.sample(observations, attitudes, draws=1)[:, 0])
+
+    def perturbed(self, actions: Tensor) -> Tensor:
         return (actions + self._settings.noise * torch.randn_like(actions)).clamp(-1, 1)
 
     def update(self, batch: Transitions, progress: float) -> dict[str, Tensor]:
@@ -137,14 +94,11 @@ class DPO:
         follow(self.delayed_proposer, self.proposer, self.critic.polyak)
         return {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
-    def served(self) -> nn.Module:
+    def served(self) -> Served:
         return ServedDPO(self.proposer, self.critic.online, self._actions)
 
     def _next_actions(self, observations: Tensor) -> Tensor:
-        proposals = self.delayed_proposer(observations)
-        rows = torch.arange(len(observations), device=self._device)
-        chosen: Tensor = proposals[rows, self.critic.delayed.best_for_mean(observations, proposals)]
-        return chosen
+        return _best_proposals(self.delayed_proposer, self.critic.delayed, observations)
 
     @torch.no_grad()
     def _improving_actions(self, states: Tensor, attitudes: Tensor) -> tuple[Tensor, Tensor]:
@@ -159,3 +113,9 @@ class DPO:
         scores = torch.cat([attitude(values, run) for attitude, run in runs], 1)
         baseline = scores[..., :draws].mean(-1, keepdim=True).amin(0)
         return candidates, improving_weights(scores.amin(0) - baseline, self._settings.weighting)
+
+
+def _best_proposals(proposer: Proposer, critic: Critic, observations: Tensor) -> Tensor:
+    proposals: Tensor = proposer(observations)
+    best = critic.best_for_mean(observations, proposals)
+    return proposals.gather(1, best[:, None, None].expand(-1, 1, proposals.shape[-1]))[:, 0]

@@ -1,5 +1,7 @@
 """The first layer of every network. It takes observations as the environment gives them."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,16 @@ from tailwise.spaces import Discrete, Space
 
 # In standardised units; training data stays within 10. It keeps wild inputs from overflowing.
 _LIMIT = 100.0
+
+
+@dataclass(frozen=True)
+class Timed:
+    """An observation, and then the number of steps taken."""
+
+    space: Space
+
+
+Observed = Space | Timed
 
 
 class DiscreteEncoder(nn.Module):
@@ -48,12 +60,32 @@ class BoxEncoder(nn.Module):
         self.gain.copy_(gain)
 
 
-def make_encoder(space: Space, width: int) -> nn.Sequential:
-    first = (
-        DiscreteEncoder(space, width)
-        if isinstance(space, Discrete)
-        else BoxEncoder(space.size, width)
-    )
+class TimedDiscreteEncoder(nn.Module):
+    def __init__(self, space: Discrete, width: int) -> None:
+        super().__init__()
+        self.state = DiscreteEncoder(space, width)
+        self.step = BoxEncoder(1, width)
+        # To the scale of the states' vectors, which the step would otherwise drown.
+        with torch.no_grad():
+            for parameter in self.step.parameters():
+                parameter.mul_(0.1)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        features: Tensor = self.state(observations) + self.step(observations[:, 1:])
+        return features
+
+
+def make_encoder(observed: Observed, width: int) -> nn.Sequential:
+    first: nn.Module
+    match observed:
+        case Discrete():
+            first = DiscreteEncoder(observed, width)
+        case Timed(Discrete() as space):
+            first = TimedDiscreteEncoder(space, width)
+        case Timed(space):
+            first = BoxEncoder(space.size + 1, width)
+        case _:
+            first = BoxEncoder(observed.size, width)
     return nn.Sequential(first, nn.LayerNorm(width), nn.ReLU())
 
 
@@ -65,4 +97,6 @@ def standardise_inputs(networks: nn.Module, observations: Tensor, keep_outputs: 
     gain = torch.where(span > 0, 1 / torch.maximum(deviation, span / 10), 0)
     for module in networks.modules():
         if isinstance(module, BoxEncoder):
-            module.standardise(centre, gain, keep_outputs)
+            # All the inputs, or the last alone where it reads only the step.
+            own = slice(-len(module.centre), None)
+            module.standardise(centre[own], gain[own], keep_outputs)

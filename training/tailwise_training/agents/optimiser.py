@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from tailwise.errors import TailwiseError
+
 
 class Optimiser:
     """Adam, at a rate that falls to zero over the run, so that the final tails are not noise."""
@@ -22,3 +24,12 @@ class Optimiser:
 @torch.no_grad()
 def follow(delayed: nn.Module, network: nn.Module, polyak: float) -> None:
     torch._foreach_lerp_(list(delayed.parameters()), list(network.parameters()), polyak)
+
+
+def check_finite(tensors: dict[str, Tensor], steps: int) -> None:
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            raise TailwiseError(
+                f"the {name.replace('_', ' ')} became NaN or infinite by step {steps}: training "
+                "diverged. Lower the learning rate, or check for rewards near float32's limit."
+            )

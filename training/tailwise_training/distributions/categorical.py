@@ -12,11 +12,15 @@ def project(values: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:
     [rows, n], [rows, n] and [atoms] give [rows, atoms]. This is the paper's equation 7. It keeps
     the mass, also of a value that lands on an atom, and keeps the mean of values within range.
     """
-    below, share_above = bracket(values, atoms)
+    return spread(probabilities, *bracket(values, atoms), len(atoms))
+
+
+def spread(probabilities: Tensor, below: Tensor, share_above: Tensor, atoms: int) -> Tensor:
+    """The projection, for values that are already bracketed."""
     mass_above = probabilities * share_above
-    projected = probabilities.new_zeros(len(probabilities), len(atoms))
-    projected[:, :-1].scatter_add_(1, below, probabilities - mass_above)
-    projected[:, 1:].scatter_add_(1, below, mass_above)
+    projected = probabilities.new_zeros(*probabilities.shape[:-1], atoms)
+    projected[..., :-1].scatter_add_(-1, below, probabilities - mass_above)
+    projected[..., 1:].scatter_add_(-1, below, mass_above)
     return projected
 
 

@@ -5,19 +5,21 @@ An optimum over whole episodes is the best expected utility of the return agains
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tailwise.decisions import Doubles, EpisodeStep
 from tailwise.errors import InvalidArgument
+from tailwise.interface import Policy
 from tailwise.objectives import ChanceAbove, CVaR, Mean, MeanVariance, Objective, VaR
 from tailwise_training.tasks.tabular import TabularTask
 
-Doubles = NDArray[np.float64]
 # From the step and the state to an action.
 Rule = Callable[[int, int], int]
+# The states that a step finds, each with what an episode would send there.
+Reached = list[tuple[int, EpisodeStep]]
 
 _ROUNDING = 1e-9
 
@@ -27,12 +29,39 @@ def exact_returns(
 ) -> tuple[Doubles, Doubles]:
     """The ascending values and the probabilities of the return from a step and state on."""
     chosen = cache(rule)
+    return _push(task, lambda step, reached: [(chosen(step, s), b"") for s, _ in reached], start)
+
+
+def episode_returns(
+    task: TabularTask, policy: Policy, objective: Objective, observation_scale: float = 1.0
+) -> tuple[Doubles, Doubles]:
+    """The same for a served policy's episode, with every token passed on as a caller would."""
+
+    def decide(step: int, reached: Reached) -> Iterable[tuple[int, bytes]]:
+        observations = np.array([(step, state) for state, _ in reached]) * observation_scale
+        decisions = policy.act_batch(observations, objective, episodes=[e for _, e in reached])
+        return zip(decisions.actions.tolist(), (p.token for p in decisions.progress), strict=True)
+
+    return _push(task, decide, (0, 0))
+
+
+def _push(
+    task: TabularTask,
+    decide: Callable[[int, Reached], Iterable[tuple[int, bytes]]],
+    start: tuple[int, int],
+) -> tuple[Doubles, Doubles]:
+    """Push probability through step, state and reward so far, which is all that a token holds."""
     mass = {(start[1], 0.0): 1.0}
+    episodes = dict.fromkeys(mass, EpisodeStep())
     for step in range(start[0], task.horizon):
+        decided = list(decide(step, [(place[0], episodes[place]) for place in mass]))
         pushed: dict[tuple[int, float], float] = defaultdict(float)
-        for (state, earned), probability in mass.items():
-            for outcome in task.outcomes(step, state, chosen(step, state)):
-                pushed[outcome.state, earned + outcome.reward] += probability * outcome.chance
+        for ((state, earned), probability), (action, token) in zip(mass.items(), decided, strict=True):
+            for outcome in task.outcomes(step, state, action):
+                # Rounded, so that sums in another order meet.
+                place = outcome.state, round(earned + outcome.reward, 9)
+                pushed[place] += probability * outcome.chance
+                episodes[place] = EpisodeStep(token, outcome.reward)
         mass = pushed
     values, places = np.unique([earned for _, earned in mass], return_inverse=True)
     return values, np.bincount(places, list(mass.values())).astype(np.float64)

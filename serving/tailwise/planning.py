@@ -1,0 +1,62 @@
+"""How an objective on a whole episode becomes a utility and a target, for a model's plan."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from tailwise.decisions import Floats
+from tailwise.errors import InvalidArgument
+from tailwise.objectives import KINDS, ChanceAbove, CVaR, MeanVariance, Objective, UpperCVaR, VaR
+
+# Dividing by γ at each step would overflow a target. One this far off is settled for good.
+FAR = 1e30
+
+EPISODE_KINDS = tuple(kind for kind in KINDS if kind is not UpperCVaR)
+
+
+class Utility(IntEnum):
+    """What a plan minimises, of the return G and the target b."""
+
+    SHORTFALL = 0  # E[max(b − G, 0)]
+    MISS = 1  # Pr(G ≤ b)
+    SQUARE = 2  # E[(G − b)²]
+
+
+def check_for_episodes(objective: Objective) -> Objective:
+    if not isinstance(objective, EPISODE_KINDS):
+        raise InvalidArgument(
+            f"objective: {objective} cannot be planned over an episode, since it is no expected "
+            "utility against a target. Ask for chance-above a high return instead, or apply it to "
+            "one decision at a time."
+        )
+    return objective
+
+
+def plan_inputs(
+    objectives: Sequence[Objective], targets: Sequence[float | None]
+) -> tuple[np.typing.NDArray[np.int64], Floats, Floats]:
+    """Utilities, levels and targets, each [rows, 1]. A first step has no target yet."""
+    table = np.array(list(map(_row, objectives, targets))).clip(-FAR, FAR).astype(np.float32)
+    return table[:, :1].astype(np.int64), table[:, 1:2], table[:, 2:]
+
+
+def next_target(target: float, reward: float, discount: float) -> float:
+    ahead = (target - reward) / discount if discount else FAR
+    return min(max(ahead, -FAR), FAR)
+
+
+def _row(objective: Objective, target: float | None) -> tuple[Utility, float, float]:
+    """A level above 0 asks the plan to choose the target."""
+    level = max(objective.level, 1 / FAR) if target is None else 0.0
+    match objective:
+        case CVaR() if objective.level < 1:
+            return Utility.SHORTFALL, level, target or 0.0
+        case VaR():
+            return Utility.MISS, level, target or 0.0
+        case MeanVariance() if objective.level > 0:
+            return Utility.SQUARE, level, target or 0.0
+        case ChanceAbove():
+            return Utility.MISS, 0.0, objective.level if target is None else target
+    # The least shortfall from a target above every return is the best mean.
+    return Utility.SHORTFALL, 0.0, FAR

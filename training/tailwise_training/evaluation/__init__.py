@@ -1,0 +1,1 @@
+"""What a served policy really earns, set beside what it forecasts."""

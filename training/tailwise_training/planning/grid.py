@@ -1,0 +1,111 @@
+"""The targets that a plan is learnt for. They are also the forecast's atoms."""
+
+import math
+from copy import deepcopy
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from tailwise_training.distributions.level import Level
+from tailwise_training.distributions.support import Extent, Returns, Support
+
+# Even cells on each side of the origin: usually, and at the least and most on a lattice.
+CORE, FEWEST, MOST = 48, 24, 80
+WIDTH = 1.5
+# Beyond the core each cell is this much wider than the last, as a rate.
+GROWTH = 0.15
+# Rewards with more distinct values are taken to lie on no lattice.
+MAX_LATTICE_REWARDS = 4096
+
+
+class Grid(nn.Module):
+    """Targets are counted in cells from a state's origin: evenly in a core, and ever wider beyond.
+
+    Where all rewards are multiples of one unit, so are the cells and the origins. A target then
+    lands on a grid point after every reward, and no interpolation blurs the edge of a threshold.
+    """
+
+    points: Tensor
+
+    def __init__(
+        self, level: Level, cell: float, on_lattice: bool, core: int, reach: tuple[float, float]
+    ) -> None:
+        super().__init__()
+        self.level, self.cell, self.on_lattice, self.core = level, cell, on_lattice, core
+        self.below, above = (
+            core + 1 + math.ceil(math.log1p(GROWTH * max(end - core, 0)) / GROWTH) for end in reach
+        )
+        counts = torch.arange(-self.below, above + 1.0, device=level.weights.device)
+        inner = counts.clamp(-core, core)
+        wings = (GROWTH * (counts - inner).abs()).expm1() / GROWTH
+        self.register_buffer("points", inner + counts.sign() * wings)
+        self.first, self.last = self.points[[0, -1]].tolist()
+        # About one deviation of the returns, in cells.
+        self.spread = core / 3
+
+    @classmethod
+    def covering(cls, support: Support, returns: Returns, rewards: Tensor | None) -> Self:
+        """Fine across the bulk of `returns`. `rewards` are given where they add up undiscounted."""
+        extent = Extent.measure(support.level, returns)
+        first, last = support.offsets[[0, -1]].tolist()
+        middle = (extent.bulk[0] + extent.bulk[-1]).item() / 2
+        if extent.bulk[-1] - extent.bulk[0] > 2.001 * extent.scale:
+            middle = extent.bulk.median().item()
+        low, high = max(middle - WIDTH * extent.scale, first), min(middle + WIDTH * extent.scale, last)
+        half = max((high - low) / 2, extent.scale / 2)
+        unit = None if rewards is None else lattice_unit(rewards, finest=0.7 * half / MOST)
+        cell = unit / math.ceil(FEWEST * unit / half) if unit else half / CORE
+        level = deepcopy(support.level)
+        centre = (low + high) / 2
+        level.constant += centre
+        reach = (centre - first) / cell, (last - centre) / cell
+        return cls(level, cell, bool(unit), min(round(half / cell), MOST), reach)
+
+    def origin(self, observations: Tensor) -> Tensor:
+        """In cells, [rows or 1, 1]."""
+        origin: Tensor = self.level(observations) / self.cell
+        return origin.round() if self.on_lattice else origin
+
+    def position(self, targets: Tensor) -> Tensor:
+        """The index of the point at each target, with a fraction where it lies between two."""
+        inner = targets.clamp(-self.core, self.core)
+        wings = (GROWTH * (targets - inner).abs()).log1p() / GROWTH
+        return (inner + targets.sign() * wings + self.below).clamp(0, len(self.points) - 1)
+
+    def bracket(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """For each target, the index of the point below it and how far it lies towards the next."""
+        below = self.position(targets).long().clamp(max=len(self.points) - 2)
+        lower, upper = (
+            points.index_select(0, below.flatten()).view_as(targets)
+            for points in (self.points, self.points[1:])
+        )
+        return below, ((targets - lower) / (upper - lower)).clamp(0, 1)
+
+    def serves_like(self, fresh: "Grid", observations: Tensor) -> bool:
+        """Whether it is about as fine as a fresh grid, and covers about the same targets."""
+        ratio = fresh.cell / self.cell
+        shift = fresh.origin(observations) * ratio - self.origin(observations)
+        slack = 0.1 * (self.last - self.first)
+        return (
+            self.on_lattice == fresh.on_lattice
+            and (ratio == 1 if self.on_lattice else True)
+            and 1 / 1.6 < fresh.core * ratio / self.core < 1.6
+            and shift.abs().mean().item() < self.core / 2
+            and shift.mean().item() + fresh.first * ratio > self.first - slack
+            and shift.mean().item() + fresh.last * ratio < self.last + slack
+        )
+
+
+def lattice_unit(rewards: Tensor, finest: float) -> float | None:
+    """The largest unit, down to `finest`, of which every reward is a whole multiple."""
+    sizes = torch.cat([rewards.abs(), rewards.new_zeros(1)]).unique().double()
+    if not 1 < len(sizes) <= MAX_LATTICE_REWARDS:
+        return None
+    gap, largest = sizes.diff().min().item(), sizes[-1].item()
+    for parts in range(1, min(int(gap / finest), 1000) + 1):
+        # The largest reward fixes the unit more exactly than a gap between two float32s does.
+        unit = largest / round(largest * parts / gap)
+        if ((sizes / unit - (sizes / unit).round()).abs() < 1e-3).all():
+            return unit
+    return None

@@ -1,0 +1,149 @@
+"""Learns the plan beside an agent, from the same replay."""
+
+import math
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from tailwise.spaces import Space
+from tailwise_training.agents import Agent, Served
+from tailwise_training.agents.bodies import make_body
+from tailwise_training.agents.critic import RECENT_POLYAK, REVIEW_ROWS
+from tailwise_training.agents.encoder import Observed, standardise_inputs
+from tailwise_training.agents.optimiser import Optimiser, check_finite, follow
+from tailwise_training.planning import plan
+from tailwise_training.planning.candidates import Proposals, make_candidates
+from tailwise_training.planning.explorer import PLANNED, Explorer
+from tailwise_training.planning.forecast import Forecast
+from tailwise_training.planning.forecasting import learn_forecast
+from tailwise_training.planning.grid import Grid
+from tailwise_training.planning.planner import Planner
+from tailwise_training.planning.pool import Pool, distinct_rows
+from tailwise_training.planning.served import ServedPlan
+from tailwise_training.replay import Replay, Transitions
+from tailwise_training.settings import Settings
+
+# The plan takes a higher rate than the critic.
+RATE_FACTOR = 2.0
+TRANSITIONS = 256
+PROPOSER_STATES = 24
+REFIT_UPDATES = 300
+# Updates of the forecast to each of the critic.
+FORECAST_SHARE = 0.4
+
+# Passes on so many items, and may show progress meanwhile.
+Counted = Callable[[Iterable[Tensor], int], Iterable[Tensor]]
+
+
+class PlanLearner:
+    """Made once the agent's returns are near enough to their final range to place a grid."""
+
+    def __init__(
+        self, agent: Agent, spaces: tuple[Observed, Space], settings: Settings, replay: Replay
+    ) -> None:
+        self._spaces, self._rate = spaces, RATE_FACTOR * settings.learning_rate
+        self._agent, self._settings, self._replay = agent, settings, replay
+        self._pool = Pool(replay)
+        candidates = make_candidates(agent.served(), *spaces, settings.hidden)
+        if isinstance(candidates, Proposals):
+            self._standardised(candidates.proposer)
+            self._proposer_optimiser = Optimiser(candidates.proposer, settings.learning_rate)
+        self.online = Planner(candidates, plan.Plan(self._make_body(), self._fresh_grid()))
+        self._restart()
+        self.explorer = Explorer(settings.copies, self.online.grid.points.device)
+
+    def steer(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The agent's exploring actions, with the plan's in place on the PLANNED copies."""
+        steered = actions.clone()
+        if len(actions) > 1:
+            planned = self.explorer.act(self.online, observations[PLANNED])
+            steered[PLANNED] = self._agent.perturbed(planned)
+        return steered
+
+    def update(self, progress: float) -> dict[str, Tensor]:
+        observations, actions, results = self._pool.sample(TRANSITIONS)
+        samples = self._backup(results).unflatten(0, (len(observations), -1))
+        loss = self.online.plan.loss(observations, actions, plan.averaged(samples))
+        losses = {"plan_loss": self._optimiser.step(loss, progress)}
+        follow(self._recent.plan, self.online.plan, RECENT_POLYAK)
+        if isinstance(proposals := self.online.candidates, Proposals):
+            loss = self._proposer_loss(proposals, observations[:PROPOSER_STATES])
+            losses["plan_actor_loss"] = self._proposer_optimiser.step(loss, progress)
+        return losses
+
+    def review(self, settling: bool) -> None:
+        """Catch up with replay and, unless settling, move the grid if the returns have moved."""
+        self._pool = Pool(self._replay)
+        own = nn.ModuleList([self.online, self._recent.plan])
+        standardise_inputs(own, self._replay.contents().observation, keep_outputs=True)
+        if not settling:
+            fresh, states = self._fresh_grid(), self._replay.sample(REVIEW_ROWS).observation
+            if not self.online.grid.serves_like(fresh, states):
+                self._move_to(fresh)
+
+    def finish(self, agent: Served, counted: Counted) -> ServedPlan:
+        """Learn the forecast of the plan as it will be served: beside this copy of the agent."""
+        planner, settings = self.online, self._settings
+        planner.candidates.agent = agent
+        forecast = Forecast(self._make_body(), planner.grid).to(planner.grid.points.device)
+        rounds = settings.steps / settings.copies
+        updates = math.ceil(FORECAST_SHARE * rounds * settings.updates)
+        losses = learn_forecast(forecast, planner, Pool(self._replay), self._rate, updates)
+        *_, last = counted(losses, updates)
+        check_finite({"forecast_loss": last}, settings.steps)
+        return ServedPlan(planner, forecast, self._spaces[1])
+
+    @torch.no_grad()
+    def _backup(self, batch: Transitions) -> Tensor:
+        planner = self._recent
+        rows, places = distinct_rows(batch.next_observation)
+        outlooks = map(planner.survey, batch.next_observation[rows].split(planner.part_rows))
+        best = torch.cat([plan.of_best_actions(planner.grid, o.curves, o.means) for o in outlooks])
+        gains, discounts = planner.gains(batch), batch.discount[:, None]
+        return plan.after_reward(planner.grid.points, planner.grid, best[places], gains, discounts)
+
+    def _proposer_loss(self, proposals: Proposals, states: Tensor) -> Tensor:
+        grid = self.online.grid
+        with torch.no_grad():
+            trials = proposals.trials(states)
+            outlook = self._recent.survey(states, trials)
+            costs = plan.costs(grid, outlook.curves, grid.points[None], outlook.means)
+        return proposals.loss(states, trials, costs)
+
+    def _fresh_grid(self) -> Grid:
+        critic, held = self._agent.critic, self._replay.contents()
+        returns = critic.believed(self._replay.sample(REVIEW_ROWS))
+        rewards = held.reward if self._settings.gamma == 1 else None
+        return Grid.covering(critic.online.support, returns, rewards)
+
+    def _move_to(self, grid: Grid) -> None:
+        """Teach a plan on the new grid what the present one knows."""
+        old = self.online.plan
+        new = plan.Plan(deepcopy(old.body), grid)
+        optimiser = Optimiser(new, self._rate)
+        for update in range(REFIT_UPDATES):
+            states, actions, *_ = self._replay.sample(TRANSITIONS)
+            with torch.no_grad():
+                # A change of units is a backup, with their ratio as the discount.
+                ratios = states.new_full((len(states), 1), old.grid.cell / grid.cell)
+                gains = ratios * old.grid.origin(states) - grid.origin(states)
+                known = old(states, actions[:, None])
+                wanted = plan.after_reward(grid.points, old.grid, known, gains, ratios)
+            optimiser.step(new.loss(states, actions, wanted), update / REFIT_UPDATES)
+        self.online = Planner(self.online.candidates, new)
+        self._restart()
+
+    def _restart(self) -> None:
+        self._optimiser = Optimiser(self.online.plan, self._rate)
+        recent = deepcopy(self.online.plan).requires_grad_(False)
+        self._recent = Planner(self.online.candidates, recent)
+
+    def _make_body(self) -> nn.Module:
+        return self._standardised(make_body(*self._spaces, self._settings.hidden, plan.FEATURES))
+
+    def _standardised(self, network: nn.Module) -> nn.Module:
+        observations = self._replay.contents().observation
+        standardise_inputs(network.to(observations.device), observations, keep_outputs=False)
+        return network

@@ -1,0 +1,79 @@
+"""Replay, grouped so that one update sees several outcomes of each state and action.
+
+Plans for a tail differ by little, and single outcomes drown that in noise.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tailwise_training.replay import Replay, Transitions
+
+OUTCOMES = 8
+# A pair is drawn in proportion to this power of its visits. The plan's best action is the one
+# whose error is lowest as often as its cost, so rare pairs need fitting nearly as well as common.
+VISIT_POWER = 0.3
+# With fewer visits than this to the average pair, grouping gains too little to pay for itself.
+FEWEST_VISITS = 4
+
+
+class Outcomes(NamedTuple):
+    """`results` holds the same number of consecutive rows for each observation and action."""
+
+    observation: Tensor
+    action: Tensor
+    results: Transitions
+
+
+class Pool:
+    """Where states and actions seldom repeat, it draws single transitions from the live replay."""
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+        held = replay.contents()
+        pairs = torch.cat([held.observation, held.action.reshape(len(replay), -1)], 1)
+        _, places, self._visits = _keys(pairs).unique(return_inverse=True, return_counts=True)
+        self._sorted = None
+        if len(replay) >= FEWEST_VISITS * len(self._visits):
+            order = _keys(held.next_observation).argsort(stable=True)
+            order = order[held.reward[order].argsort(stable=True)]
+            self._sorted = held.select(order[places[order].argsort(stable=True)])
+            self._starts = self._visits.cumsum(0) - self._visits
+            self._odds = (self._visits.double() ** VISIT_POWER).cumsum(0)
+
+    def sample(self, count: int) -> Outcomes:
+        """`count` single transitions, or half as many groups."""
+        if self._sorted is None:
+            batch = self._replay.sample(count)
+            return Outcomes(batch.observation, batch.action, batch)
+        results = self._draw(self._sorted, count // 2, OUTCOMES)
+        return Outcomes(results.observation[::OUTCOMES], results.action[::OUTCOMES], results)
+
+    def sample_singly(self, count: int) -> Transitions:
+        if self._sorted is None:
+            return self._replay.sample(count)
+        return self._draw(self._sorted, count, 1)
+
+    def _draw(self, held: Transitions, count: int, each: int) -> Transitions:
+        """Evenly spaced in order of reward, which is unbiased and far steadier than at random."""
+        device = self._odds.device
+        draws, offsets = torch.rand(2, count, 1, dtype=torch.float64, device=device)
+        pairs = torch.searchsorted(self._odds, self._odds[-1] * draws)
+        shares = (torch.arange(each, device=device) + offsets) / each
+        return held.select((self._starts[pairs] + (shares * self._visits[pairs]).long()).flatten())
+
+
+def distinct_rows(table: Tensor) -> tuple[Tensor, Tensor]:
+    """The index of one row of each kind, and every row's place among those."""
+    keys, places = _keys(table).unique(return_inverse=True)
+    rows = torch.arange(len(places), device=places.device)
+    return places.new_empty(len(keys)).scatter_(0, places, rows), places
+
+
+def _keys(rows: Tensor) -> Tensor:
+    """A 64-bit hash of each float32 row. Sorting these is far quicker than unique(dim=0)."""
+    generator = torch.Generator().manual_seed(0)
+    factors = 2 * torch.randint(2**62, (rows.shape[1],), generator=generator) + 1
+    words = rows.float().contiguous().view(torch.int32)
+    return torch.cat([(part * factors.to(rows.device)).sum(1) for part in words.split(8192)])
