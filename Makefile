@@ -41,5 +41,6 @@ stubs: install
 	$(call generate,serving)
 
 benchmark: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.learning

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from itertools import product
@@ -15,24 +15,24 @@ from typing import NamedTuple
 import click
 import numpy as np
 
+from benchmarks.episodes import (
+    continuous_betting_episodes,
+    neutral_moments,
+    outside,
+    sample,
+    tabular_episodes,
+)
 from benchmarks.processes import ROOT, TAILWISE, serving
-from benchmarks.report import Figure, publish
+from benchmarks.report import Figure, Measure, Measured, publish
 from benchmarks.two_modes import mode_shares
 from benchmarks.variants import VARIANTS, Variant
 from tailwise import Client, CVaR, Distribution, Mean, Policy, risk
-from tailwise_training.evaluation import episode_totals, wasserstein
-from tailwise_training.tasks.solver import Doubles, exact_returns, neutral_rule
-from tailwise_training.tasks.tabular import TABULAR_TASKS, TabularTask
+from tailwise.decisions import Doubles
+from tailwise_training.evaluation.statistics import wasserstein
+from tailwise_training.tasks.solver import exact_returns
+from tailwise_training.tasks.tabular import TABULAR_TASKS
 
-# A measure's name, its value, and its target as Figure's keywords.
-Measure = tuple[str, float, dict[str, float]]
-Measured = Iterator[Measure]
-
-
-def neutral_moments(task: TabularTask) -> tuple[float, float]:
-    """The best mean, and the spread."""
-    neutral = exact_returns(task, neutral_rule(task))
-    return float(risk.mean(*neutral)), float(np.sqrt(risk.variance(*neutral)))
+MOST_SECONDS = 300
 
 
 def forecast_errors(
@@ -69,8 +69,8 @@ def tabular(variant: Variant, policy: Policy) -> Measured:
         yield f"CVaR {level} error, all states", misses.mean() / spread, {}
 
 
-def score(env_id: str, least: float, policy: Policy) -> Measured:
-    yield "undiscounted return", episode_totals(policy, env_id, range(200)).mean(), {"least": least}
+def score(least: float, policy: Policy) -> Measured:
+    yield "undiscounted return", sample(policy, 200, Mean()).totals.mean(), {"least": least}
 
 
 def two_peaks(policy: Policy) -> Measured:
@@ -80,7 +80,7 @@ def two_peaks(policy: Policy) -> Measured:
 
 
 def continuous_betting(policy: Policy) -> Measured:
-    totals = np.sort(episode_totals(policy, "tailwise/ContinuousBetting-v0", range(50_000)))
+    totals = np.sort(sample(policy, 50_000, Mean()).totals)
     yield "mean", totals.mean(), {"least": 7}
     realised = totals, np.full(len(totals), 1 / len(totals))
     spread = neutral_moments(TABULAR_TASKS["Betting"])[1]
@@ -89,60 +89,73 @@ def continuous_betting(policy: Policy) -> Measured:
 
 class Case(NamedTuple):
     arguments: str
-    measure: Callable[[Policy], Measured]
+    measures: list[Callable[[Policy], Measured]]
     seconds: float = np.inf
 
 
+def exact_case(env_id: str, variant: Variant) -> Case:
+    measures = [partial(measure, variant) for measure in (tabular, tabular_episodes)]
+    return Case(f"c51 {env_id} --gamma 1", [*measures], MOST_SECONDS)
+
+
 CASES = {
-    **{
-        name: Case(
-            f"c51 tailwise/{name}-v0 --gamma 1", partial(tabular, Variant(TABULAR_TASKS[name])), 120
-        )
-        for name in ("Inventory", "Betting", "Route")
-    },
-    "CartPole": Case("c51 CartPole-v1", partial(score, "CartPole-v1", 475)),
-    "Pendulum": Case("dpo Pendulum-v1 --steps 30000", partial(score, "Pendulum-v1", -200)),
-    "TwoPeaks": Case("dpo tailwise/TwoPeaks-v0 --gamma 1", two_peaks),
-    "ContinuousBetting": Case("dpo tailwise/ContinuousBetting-v0 --gamma 1", continuous_betting),
-    **{
-        name: Case(f"c51 benchmarks.variants:{name}-v0 --gamma 1", partial(tabular, variant), 120)
-        for name, variant in VARIANTS.items()
-    },
+    **{name: exact_case(f"tailwise/{name}-v0", Variant(t)) for name, t in TABULAR_TASKS.items()},
+    "ContinuousBetting": Case(
+        "dpo tailwise/ContinuousBetting-v0 --gamma 1",
+        [continuous_betting, continuous_betting_episodes],
+        MOST_SECONDS,
+    ),
+    "TwoPeaks": Case("dpo tailwise/TwoPeaks-v0 --gamma 1", [two_peaks]),
+    "CartPole": Case("c51 CartPole-v1", [partial(score, 475)]),
+    "Pendulum": Case("dpo Pendulum-v1 --steps 30000", [partial(score, -200)]),
+    "Cliff": Case("c51 benchmarks.outside:CappedCliff-v0", [partial(outside, 2000, False)]),
+    "Lander": Case("c51 benchmarks.outside:WindyLander-v0", [partial(outside, 1000, False)]),
+    "Lake": Case("c51 benchmarks.outside:LongLake-v0", [partial(outside, 2000, True)]),
+    **{name: exact_case(f"benchmarks.variants:{name}-v0", v) for name, v in VARIANTS.items()},
 }
 
 
-def run(name: str, seed: int) -> Measured:
+def run(name: str, seed: int, keep: Path | None) -> Measured:
     if name == "TwoModes":
         yield "share of samples at neither mode", 1 - sum(mode_shares(seed)), {"most": 0.05}
         return
     case = CASES[name]
     with TemporaryDirectory() as scratch:
         environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db"}
-        out = Path(scratch, "models")
+        out = Path(keep or scratch, f"{name}-{seed}").absolute()
         command = [TAILWISE, "train", *case.arguments.split(), f"--seed={seed}", f"--out={out}"]
-        started = time.monotonic()
-        subprocess.run(command, cwd=ROOT, env=environment, check=True, capture_output=True)
-        seconds = time.monotonic() - started
+        if not out.exists():
+            started = time.monotonic()
+            subprocess.run(command, cwd=ROOT, env=environment, check=True, capture_output=True)
+            yield "seconds to train", time.monotonic() - started, {"most": case.seconds}
         with serving(out) as server, Client(server.address) as client:
-            yield from case.measure(client.policy())
-    yield "seconds to train", seconds, {"most": case.seconds}
+            for measure in case.measures:
+                yield from measure(client.policy())
 
 
-def run_whole(name_and_seed: tuple[str, int]) -> list[Measure]:
-    return list(run(*name_and_seed))
+def run_whole(keep: Path | None, name_and_seed: tuple[str, int]) -> list[Measure]:
+    name, seed = name_and_seed
+    measured = list(run(name, seed, keep))
+    for measure, value, _ in measured:
+        click.echo(f"{name}, seed {seed}: {measure} {value:.4g}", err=True)
+    return measured
 
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice([*CASES, "TwoModes"]))
 @click.option("--seed", "seeds", multiple=True, type=int, default=[1, 2, 3], show_default=True)
 @click.option("--jobs", default=2, show_default=True, help="Runs at a time.")
-def main(names: tuple[str, ...], seeds: tuple[int, ...], jobs: int) -> None:
+@click.option(
+    "--keep",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep the models in this folder, and measure those already there without training.",
+)
+def main(names: tuple[str, ...], seeds: tuple[int, ...], jobs: int, keep: Path | None) -> None:
     runs = list(product(names or [*CASES, "TwoModes"], seeds))
     figures: dict[tuple[str, str], Figure] = {}
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-        for (name, seed), measured in zip(runs, pool.map(run_whole, runs), strict=True):
+        for (name, _), measured in zip(runs, pool.map(partial(run_whole, keep), runs), strict=True):
             for measure, value, target in measured:
-                click.echo(f"{name}, seed {seed}: {measure} {value:.4g}", err=True)
                 figure = figures.setdefault(
                     (name, measure), Figure(name, measure, runs=[], **target)
                 )

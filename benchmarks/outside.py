@@ -1,13 +1,16 @@
-"""Gymnasium's own environments, with the options that the benchmarks use."""
+"""Gymnasium's own environments, with the options that the benchmarks use. Importing registers them.
 
-from dataclasses import replace
+At γ = 0.99, what follows these time limits carries under 1% of a return's weight.
+"""
 
 import gymnasium
 
-for _spec in (
-    replace(gymnasium.spec("CliffWalkingSlippery-v1"), id="CappedCliff-v0", max_episode_steps=500),
-    replace(gymnasium.spec("LunarLander-v3"), id="WindyLander-v0", kwargs={"enable_wind": True}),
+for _name, _original, _steps, _options in (
+    ("CappedCliff-v0", "CliffWalkingSlippery-v1", 500, {}),
+    ("WindyLander-v0", "LunarLander-v3", 1000, {"enable_wind": True}),
+    ("LongLake-v0", "FrozenLake8x8-v1", 1000, {}),
 ):
+    _spec = gymnasium.spec(_original)
     gymnasium.register(
-        _spec.id, _spec.entry_point, max_episode_steps=_spec.max_episode_steps, kwargs=_spec.kwargs
+        _name, _spec.entry_point, max_episode_steps=_steps, kwargs=_spec.kwargs | _options
     )

@@ -2,9 +2,13 @@
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from statistics import fmean
+
+# A measure's name, its value, and its target as Figure's keywords.
+Measure = tuple[str, float, dict[str, float]]
+Measured = Iterator[Measure]
 
 
 @dataclass

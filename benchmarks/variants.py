@@ -1,5 +1,6 @@
 """Tasks that strain the search for scales. Importing this registers them."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,8 @@ from tailwise_training.tasks.tabular import TABULAR_TASKS, TabularEnv, TabularTa
 class Variant:
     task: TabularTask
     observation_scale: float = 1.0
+    # What the task's rewards were multiplied by.
+    reward_scale: float = 1.0
 
     def make(self, **_: Any) -> gymnasium.Env[Any, Any]:
         space = gymnasium.spaces.Box(-1e30, 1e30, (2,))
@@ -40,10 +43,12 @@ def rare_disaster(step: int, state: int, action: int) -> list[Outcome]:
 
 _INVENTORY = TABULAR_TASKS["Inventory"]
 VARIANTS = {
-    "InventoryTimes1000": Variant(with_rewards(_INVENTORY, times=1000)),
-    "InventoryTimes0.001": Variant(with_rewards(_INVENTORY, times=0.001)),
+    "InventoryTimes1000": Variant(with_rewards(_INVENTORY, times=1000), reward_scale=1000),
+    "InventoryTimes0.001": Variant(with_rewards(_INVENTORY, times=0.001), reward_scale=0.001),
     "InventoryPlus1000": Variant(with_rewards(_INVENTORY, plus=1000)),
     "InventoryObservationsTimes1e6": Variant(_INVENTORY, observation_scale=1e6),
+    # Its rewards share no unit.
+    "InventoryPlusPi": Variant(with_rewards(_INVENTORY, plus=math.pi)),
     "RareDisaster": Variant(TabularTask(horizon=6, states=1, actions=3, outcomes=rare_disaster)),
 }
 

@@ -125,7 +125,9 @@ def checked_steps(
         )
     array = _array(steps, field).reshape(-1, 1)
     if len(array) not in (1, rows):
-        raise InvalidArgument(f"{field}: got {len(array)}, want one{', or one per row' * bool(rows)}")
+        raise InvalidArgument(
+            f"{field}: got {len(array)}, want one{', or one per row' * bool(rows)}"
+        )
     good = (array >= 0) & (array < horizon) & (array == array.round())
     if not good.all():
         place = field if len(array) == 1 else f"{field}, row {good.argmin()}"

@@ -29,6 +29,10 @@ class Reference(NamedTuple):
         return cls(match[1], match[2], match[3])
 
 
+def is_reference(text: str) -> bool:
+    return bool(_REFERENCE.fullmatch(text))
+
+
 def check_name(name: str) -> str:
     if not re.fullmatch(_NAME, name):
         raise InvalidArgument(

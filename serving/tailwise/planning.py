@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from tailwise.decisions import Floats
-from tailwise.errors import InvalidArgument
+from tailwise.errors import FailedPrecondition, InvalidArgument
 from tailwise.objectives import KINDS, ChanceAbove, CVaR, MeanVariance, Objective, UpperCVaR, VaR
 
 # Dividing by γ at each step would overflow a target. One this far off is settled for good.
@@ -31,6 +31,13 @@ def check_for_episodes(objective: Objective) -> Objective:
             "one decision at a time."
         )
     return objective
+
+
+def no_plan(name: str, version: str) -> FailedPrecondition:
+    return FailedPrecondition(
+        f"{name}/{version} has no plan for whole episodes. Train it again, without "
+        "--no-episode-risk; or ask for one decision at a time, with no episode."
+    )
 
 
 def plan_inputs(

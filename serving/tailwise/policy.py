@@ -21,11 +21,11 @@ from tailwise.decisions import (
     Floats,
     Progress,
 )
-from tailwise.errors import FailedPrecondition, TailwiseError
+from tailwise.errors import TailwiseError
 from tailwise.inputs import Mask
 from tailwise.interface import Objectives, Policy
 from tailwise.objectives import MEAN, Mean, Objective, as_objective
-from tailwise.planning import plan_inputs
+from tailwise.planning import no_plan, plan_inputs
 from tailwise.runtime import Device, PlanRuntime, Runtime
 from tailwise.spaces import Discrete
 from tailwise.tokens import Standing, Tokens
@@ -79,7 +79,9 @@ class LocalPolicy(Policy):
         asked = as_objective(objective)
         counts = inputs.checked_steps(step, self._horizon, None, episode is not None)
         if episode is None:
-            weighed = self._weigh(row if counts is None else np.hstack([row, counts]), [asked], mask)
+            weighed = self._weigh(
+                row if counts is None else np.hstack([row, counts]), [asked], mask
+            )
         else:
             self._check_plans()
             weighed = self._follow_plan(row, [asked], mask, [self._tokens.advance(asked, episode)])
@@ -117,7 +119,9 @@ class LocalPolicy(Policy):
                 asked if len(asked) == 1 else asked[part],
                 None if masks is None else masks[part],
             )
-            weighed = self._follow_plan(*given, standings[part]) if episodes else self._weigh(*given)
+            weighed = (
+                self._follow_plan(*given, standings[part]) if episodes else self._weigh(*given)
+            )
             parts.append(self._chosen(weighed))
             progress += weighed.progress
         actions, values, probabilities, scores = map(np.concatenate, zip(*parts, strict=True))
@@ -180,10 +184,7 @@ class LocalPolicy(Policy):
 
     def _check_plans(self) -> None:
         if not self.plan:
-            raise FailedPrecondition(
-                f"{self.name}/{self.version} has no plan for whole episodes. Train it again, "
-                "without --no-episode-risk; or ask for one decision at a time, with no episode."
-            )
+            raise no_plan(self.name, self.version)
 
     def _check_finite(self, means: Doubles) -> None:
         """Any NaN or infinity in the outputs reaches a mean."""

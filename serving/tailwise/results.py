@@ -41,9 +41,17 @@ class Trial(BaseModel, frozen=True):
     # The share of episodes that a time limit cut.
     cut: float
 
+    @property
+    def label(self) -> str:
+        if self.objective == "mean":
+            return "mean (neutral)"
+        return f"{self.objective}, {'whole episode' if self.scope == 'episode' else 'repeated'}"
+
 
 class Evaluation(BaseModel, frozen=True):
     environment: str
+    discount: float
+    horizon: int | None = None
     # For each trial, on the seeds from `seed` up.
     episodes: int
     seed: int

@@ -67,7 +67,9 @@ def _option(setting: str, field: FieldInfo) -> click.Option:
     if field.annotation is bool:
         names = f"{flag_name(setting)}/{flag_name(f'no_{setting}')}"
         default = "on" if field.default else "off"
-        return click.Option([names], default=None, help=f"{field.description}  [default: {default}]")
+        return click.Option(
+            [names], default=None, help=f"{field.description}  [default: {default}]"
+        )
     kind: Any = get_args(field.annotation)[0] if field.default is None else field.annotation
     if choices := get_args(kind):
         kind = click.Choice(choices, case_sensitive=False)

@@ -29,6 +29,8 @@ def blame(env_id: str) -> Iterator[None]:
     """Report an exception from the environment's own code, with the line that raised it."""
     try:
         yield
+    except TailwiseError:
+        raise
     except gymnasium.error.Error as error:
         raise InvalidArgument(f"environment {env_id}: {error}") from error
     except Exception as error:

@@ -49,7 +49,9 @@ def export(
         observation_space = Box(shape=observation_space.shape, low=low, high=high)
     rows = observations[:EXAMPLES].numpy()
     values, probabilities, *_ = runtime.run(rows)
-    plan_graph, about_plan = _export_plan(plan, observations, action_space) if plan else (None, None)
+    plan_graph, about_plan = (
+        _export_plan(plan, observations, action_space) if plan else (None, None)
+    )
     files = {bundle.GRAPH: graph, bundle.PLAN: plan_graph}
     manifest = Manifest(
         format_version=bundle.FORMAT_VERSION,
@@ -67,7 +69,9 @@ def export(
     return Bundle(manifest, graph, plan_graph)
 
 
-def _export_plan(plan: ServedPlan, observations: Tensor, actions: Space) -> tuple[bytes, PlanManifest]:
+def _export_plan(
+    plan: ServedPlan, observations: Tensor, actions: Space
+) -> tuple[bytes, PlanManifest]:
     inputs = plan.eval().drawn_inputs(observations)
     graph = to_onnx(plan, inputs, PlanRuntime)
     runtime = PlanRuntime(graph)

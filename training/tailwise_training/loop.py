@@ -33,7 +33,7 @@ SETTLING = 0.75
 # Before this share of the run, returns are too far from their final range to plan for.
 PLANNING_STARTS = 0.25
 # Rounds to each update of the plan, which costs about as much as two of the critic's.
-PLAN_EVERY = 2
+PLAN_EVERY = 3
 
 # Takes the environment steps so far, and the latest metrics.
 Report = Callable[[int, dict[str, float]], None]
@@ -58,7 +58,7 @@ def run(
     walks = RecentWalks(replay.contents(), settings.copies * rounds_kept, device)
     plan_from = math.ceil(PLANNING_STARTS * rounds) if settings.episode_risk else math.inf
     keep_at = {math.ceil(share * rounds) for share in kept_shares(settings.copies)}
-    planning, networks, losses = None, {}, {}
+    planning, networks, losses = None, {}, dict[str, Tensor]()
     for done in range(1, rounds + 1):
         progress = (done - 1) / rounds
         if done == plan_from:

@@ -1,5 +1,6 @@
 """All of `tailwise train`: train, log, export, register, and write."""
 
+import logging
 import os
 import re
 import time
@@ -9,10 +10,12 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
+from tailwise import tables
 from tailwise.bundle import Bundle
-from tailwise.errors import InvalidArgument, TailwiseError
+from tailwise.errors import BadBundle, InvalidArgument, TailwiseError
 from tailwise.names import check_name
 from tailwise.registry import Registry
+from tailwise.results import Evaluation
 from tailwise.sources import version_folders
 from tailwise_training.environment import open_envs
 from tailwise_training.progress import Progress
@@ -31,9 +34,11 @@ class Trained(BaseModel):
     discount: float
     steps: int
     seconds: float
+    evaluation: Evaluation | None
 
     def summary(self) -> str:
         lines = [
+            *([tables.as_text(self.evaluation), ""] if self.evaluation else []),
             f"Registered {self.uri}, with discount {self.discount:g}: "
             f"{self.steps:,} steps in {self.seconds:.0f} s on the {self.device}.",
             *([f"Wrote {self.path}"] if self.path else []),
@@ -57,7 +62,7 @@ def train_and_register(
         run = TrackedRun(registry, name, parameters)
         started = time.monotonic()
         try:
-            bundle = _train(training, settings, run)
+            bundle = _evaluated(training, _train(training, settings, run), run)
             seconds = time.monotonic() - started
             version = _register(run, bundle, name)
         except BaseException as error:
@@ -82,6 +87,7 @@ def train_and_register(
         discount=settings.gamma,
         steps=training.collector.steps,
         seconds=seconds,
+        evaluation=bundle.manifest.evaluation,
     )
 
 
@@ -93,7 +99,19 @@ def _train(training: Training, settings: Settings, run: TrackedRun) -> Bundle:
             progress.show(steps, finished)
             run.log(steps, metrics | ({"undiscounted_return": fmean(finished)} if finished else {}))
 
-        return training.run(report)
+        return training.run(report, progress.count_forecast)
+
+
+def _evaluated(training: Training, bundle: Bundle, run: TrackedRun) -> Bundle:
+    try:
+        bundle = training.evaluated(bundle)
+    except BadBundle:
+        raise
+    except TailwiseError as error:  # It must not cost the user a finished model.
+        logging.getLogger(__name__).warning("The model is kept, with no evaluation: %s", error)
+    if bundle.manifest.evaluation:
+        run.log_evaluation(bundle.manifest.evaluation)
+    return bundle
 
 
 def _register(run: TrackedRun, bundle: Bundle, name: str) -> str:

@@ -2,18 +2,26 @@
 
 import sys
 from collections import deque
+from collections.abc import Iterable
 from statistics import fmean
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 RECENT_EPISODES = 100
 
+Item = TypeVar("Item")
+
+
+def bar(total: int, unit: str, **options: Any) -> "tqdm[Any]":
+    # In a log file every redraw stays, so there it is rare.
+    interval = 0.2 if sys.stderr.isatty() else 10.0
+    return tqdm(total=total, unit=unit, unit_scale=True, mininterval=interval, **options)
+
 
 class Progress:
     def __init__(self, steps: int) -> None:
-        # In a log file every redraw stays, so there it is rare.
-        interval = 0.2 if sys.stderr.isatty() else 10.0
-        self._bar = tqdm(total=steps, unit="step", unit_scale=True, mininterval=interval)
+        self._bar = bar(steps, "step")
         self._steps = steps
         self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
 
@@ -22,6 +30,11 @@ class Progress:
         if self._returns:
             self._bar.set_postfix_str(f"undiscounted return {fmean(self._returns):.5g}", False)
         self._bar.update(min(steps, self._steps) - self._bar.n)
+
+    def count_forecast(self, updates: Iterable[Item], total: int) -> Iterable[Item]:
+        """The forecast is learnt after the last step, under a bar of its own."""
+        self.close()
+        return bar(total, "update", iterable=updates, desc="forecast")
 
     def close(self) -> None:
         self._bar.close()

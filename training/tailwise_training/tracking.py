@@ -1,6 +1,7 @@
 """One MLflow run: its parameters, its curves, and the version that it registers."""
 
 import logging
+import re
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +13,7 @@ from mlflow.exceptions import MlflowException
 from tailwise.bundle import Bundle
 from tailwise.errors import TailwiseError
 from tailwise.registry import Registry
+from tailwise.results import Evaluation
 
 EXPERIMENT = "tailwise"
 FLUSH_SECONDS = 5.0
@@ -45,6 +47,23 @@ class TrackedRun:
         except TailwiseError as error:
             _log.warning("Training goes on, and the curves will be sent later: %s", error)
             self._next_flush = time.monotonic() + RETRY_SECONDS
+
+    def log_evaluation(self, evaluation: Evaluation) -> None:
+        metrics = {}
+        for trial in evaluation.trials:
+            for measure in trial.measures:
+                figures = {"realised": measure.realised.value, "forecast": measure.forecast}
+                for name, value in figures.items():
+                    key = f"{trial.scope}/{trial.objective}/{name} {measure.objective}"
+                    # MLflow takes few signs in a key, and on Windows no colon.
+                    if value is not None:
+                        metrics[re.sub(r"[:=]", "_", key.replace("+", ""))] = value
+        self.log(0, metrics)
+
+    def log_file(self, path: Path) -> None:
+        self._flush()
+        with self._registry.explained():
+            self._client.log_artifact(self.id, str(path))
 
     def register(self, bundle: Bundle) -> str:
         """Returns the new version."""

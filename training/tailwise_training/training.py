@@ -2,6 +2,7 @@
 
 import random
 import shlex
+from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from tailwise.bundle import Bundle, Origin
 from tailwise.errors import InvalidArgument
+from tailwise.policy import LocalPolicy
 from tailwise.spaces import Box, Discrete
 from tailwise_training import loop
 from tailwise_training.agents import Agent
@@ -18,6 +20,7 @@ from tailwise_training.agents.dpo import DPO
 from tailwise_training.collector import Collector
 from tailwise_training.config import flag_words
 from tailwise_training.environment import blame
+from tailwise_training.evaluation.runs import short_evaluation
 from tailwise_training.export import export
 from tailwise_training.planning.learner import Counted
 from tailwise_training.selection import choose_network
@@ -45,6 +48,9 @@ class Training:
         collector, settings = self.collector, self._settings
         # The far tails of a softmax are denormal, and those slow the CPU many times over.
         torch.set_flush_denormal(True)
+        # After freeing a block this large, glibc keeps smaller ones. Otherwise each update hands
+        # its memory back to the system, and the next spends a fifth of its time on page faults.
+        torch.empty(30 * 2**20, dtype=torch.uint8)
         try:
             replay, kept, planning = loop.run(self.agent, collector, settings, self.device, report)
             with blame(self.origin.environment):
@@ -58,6 +64,14 @@ class Training:
         seen = replay.contents().observation
         return export(
             network.cpu(), seen, spaces, settings.gamma, self.origin, plan, settings.horizon
+        )
+
+    def evaluated(self, bundle: Bundle) -> Bundle:
+        """With the result of a short evaluation in its manifest."""
+        policy = LocalPolicy(bundle, "the trained model", "")
+        evaluation = short_evaluation(policy, self._envs, self.collector.steps)
+        return replace(
+            bundle, manifest=bundle.manifest.model_copy(update={"evaluation": evaluation})
         )
 
     def _make_agent(self) -> Agent:

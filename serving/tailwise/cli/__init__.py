@@ -6,19 +6,27 @@ from typing import Any
 import click
 
 from tailwise.cli.act import act
+from tailwise.cli.describe import describe
 from tailwise.cli.promote import promote
 from tailwise.cli.serve import serve
 from tailwise.errors import TailwiseError
 
-_TRAINING_LIBRARIES = {"gymnasium", "onnx", "onnxscript", "ruamel", "torch", "tqdm"}
+_TRAINING_LIBRARIES = {
+    *("gymnasium", "jinja2", "matplotlib", "onnx", "onnxscript", "ruamel", "scipy", "torch", "tqdm")
+}
+# Each is a line in the help. The real command takes its place when it is asked for.
+_TRAINING_COMMANDS = {
+    "train": ("tailwise_training.cli", "Train an agent, and register it in MLflow."),
+    "evaluate": ("tailwise_training.evaluation.cli", "Play a model, and check its forecasts."),
+}
 
 
 class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] == "train":
-            self.add_command(import_module("tailwise_training.cli").train)
+        if args[0] in _TRAINING_COMMANDS:
+            self.add_command(getattr(import_module(_TRAINING_COMMANDS[args[0]][0]), args[0]))
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -30,7 +38,7 @@ class _Commands(click.Group):
             if (error.name or "").partition(".")[0] not in _TRAINING_LIBRARIES:
                 raise
             raise click.ClickException(
-                f"training needs {error.name}, which the `train` extra installs. "
+                f"this command needs {error.name}, which the `train` extra installs. "
                 'In a checkout of Tailwise, run: pip install ".[train]"'
             ) from None
 
@@ -41,8 +49,9 @@ def main() -> None:
     """Train and serve risk-aware policies."""
 
 
-# A line in the help; the real command takes its place when it is asked for.
-main.add_command(click.Command("train", help="Train an agent, and register it in MLflow."))
+for _name, (_, _summary) in _TRAINING_COMMANDS.items():
+    main.add_command(click.Command(_name, help=_summary))
 main.add_command(serve)
 main.add_command(act)
+main.add_command(describe)
 main.add_command(promote)

@@ -1,16 +1,11 @@
 """`tailwise act`."""
 
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from tailwise.cli.opening import open_model, server_option
 from tailwise.errors import InvalidArgument
-from tailwise.names import URI_PREFIX
-
-if TYPE_CHECKING:
-    from tailwise.interface import Policy
 
 _WORDS = {"true": 1.0, "false": 0.0}
 
@@ -27,19 +22,21 @@ _WORDS = {"true": 1.0, "false": 0.0}
     "chance-above:30. Repeat it to compare.",
 )
 @click.option("--mask", help="Which Discrete actions are allowed, such as 1,0,1.")
-@click.option(
-    "--server",
-    default="localhost:50051",
-    envvar="TAILWISE_SERVER",
-    show_default=True,
-    show_envvar=True,
-)
+@click.option("--episode", is_flag=True, help="Begin an episode, and plan for the whole of it.")
+@click.option("--token", help="Go on with the episode that printed this token.")
+@click.option("--reward", type=float, help="With --token: what the previous action earned.")
+@click.option("--step", type=int, help="For one decision of a model with a horizon: steps taken.")
+@server_option
 @click.option("--json", "as_json", is_flag=True, help="Print each decision as a line of JSON.")
 def act(
     model: str,
     observation: str,
     objectives: tuple[str, ...],
     mask: str | None,
+    episode: bool,
+    token: str | None,
+    reward: float | None,
+    step: int | None,
     server: str,
     as_json: bool,
 ) -> None:
@@ -49,14 +46,19 @@ def act(
     models/inventory, or a models:/ URI is opened here, with no server.
     """
     from tailwise.cli import display
+    from tailwise.decisions import EpisodeStep
     from tailwise.objectives import parse_objective
 
     asked = [parse_objective(text) for text in objectives]
     numbers = parse_numbers(observation, "--observation")
     flags = None if mask is None else parse_numbers(mask, "--mask")
-    policy = _open(model, server)
+    in_episode = episode or token is not None or reward is not None
+    at = EpisodeStep(_parse_token(token or ""), reward) if in_episode else None
+    policy = open_model(model, server)
     for index, objective in enumerate(asked):
-        decision = policy.act(numbers, objective, action_mask=flags, with_alternatives=True)
+        decision = policy.act(
+            numbers, objective, action_mask=flags, with_alternatives=True, episode=at, step=step
+        )
         if as_json:
             click.echo(display.as_json(decision, objective))
         else:
@@ -78,14 +80,10 @@ def parse_numbers(text: str, flag: str) -> list[float]:
         ) from None
 
 
-def _open(model: str, server: str) -> "Policy":
-    on_server = "/" not in model or (
-        re.fullmatch(r"\w[^/]*/\d+", model) and not Path(model).is_dir()
-    )
-    if model.startswith(URI_PREFIX) or not on_server:
-        from tailwise.sources import load
-
-        return load(model)
-    from tailwise.client import Client
-
-    return click.get_current_context().with_resource(Client(server)).policy(model)
+def _parse_token(text: str) -> bytes:
+    try:
+        return bytes.fromhex(text)
+    except ValueError:
+        raise InvalidArgument(
+            f"--token: got {text!r:.80}, want the hexadecimal token that the last step printed"
+        ) from None

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from tailwise.cli.histogram import histogram
-from tailwise.decisions import Action, Alternative, Decision, Distribution
+from tailwise.decisions import Action, Alternative, Decision, Distribution, Progress
 from tailwise.objectives import Objective
 from tailwise.spaces import Box, Space
+from tailwise.tables import Rows, aligned
+
+_FOR_MEAN = "acting for the mean"
 
 
 def as_text(decision: Decision, objective: Objective) -> str:
@@ -18,7 +21,7 @@ def as_text(decision: Decision, objective: Objective) -> str:
     # Three digits of the spread, whatever the scale and the level of returns.
     decimals = max(2 - math.floor(math.log10(widest or 1)), 0)
     score_decimals = 4 if objective.name == "chance-above" else decimals
-    rows = [("", "action", "score", "mean", "std")]
+    rows: Rows = [("", "action", "score", "mean", "std")]
     for other in decision.alternatives:
         rows.append(
             (
@@ -29,22 +32,26 @@ def as_text(decision: Decision, objective: Objective) -> str:
                 f"{other.distribution.std:.{decimals}f}",
             )
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    action = _action_text(decision.action)
+    action, progress = _action_text(decision.action), decision.progress
+    scope, then = (
+        (" over the episode", "going on with the episode") if progress else ("", _FOR_MEAN)
+    )
     return "\n".join(
         [
-            f"{decision.model}/{decision.version}, for {objective}: action {action}",
+            f"{decision.model}/{decision.version}, for {objective}{scope}: action {action}",
             "",
-            *("  ".join(map(str.rjust, row, widths)) for row in rows),
+            aligned(rows),
             "",
-            f"Return of {action}, then acting for the mean (discount {decision.discount:g}):",
+            f"Return of {action}, then {then} (discount {decision.discount:g}):",
             *histogram(distribution),
             f"Returns near the median are resolved to about {_spacing(distribution):.2g}.",
+            *(_episode_lines(progress, objective) if progress else []),
         ]
     )
 
 
 def as_json(decision: Decision, objective: Objective) -> str:
+    progress = decision.progress
     return json.dumps(
         {
             "model": decision.model,
@@ -53,6 +60,7 @@ def as_json(decision: Decision, objective: Objective) -> str:
             "objective": str(objective),
             **_option(decision),
             "alternatives": [_option(other) for other in decision.alternatives],
+            "progress": progress and progress._asdict() | {"token": progress.token.hex()},
         }
     )
 
@@ -67,6 +75,15 @@ def caution(observation: list[float], space: Space) -> str | None:
                     f"{low:g} to {high:g}. These numbers are extrapolated."
                 )
     return None
+
+
+def _episode_lines(progress: Progress, objective: Objective) -> list[str]:
+    return [
+        "",
+        f"Scores are of the whole episode: {progress.earned:g} earned, plus {progress.weight:g} "
+        "times that return. The plan picks the action.",
+        f"Next step: --objective {objective} --reward REWARD --token {progress.token.hex()}",
+    ]
 
 
 def _option(option: Decision | Alternative) -> dict[str, Any]:

@@ -849,10 +849,14 @@ class Evaluation(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     TRIALS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    DISCOUNT_FIELD_NUMBER: _builtins.int
+    HORIZON_FIELD_NUMBER: _builtins.int
     environment: _builtins.str
     episodes: _builtins.int
     """For each trial, on the seeds from `seed` up."""
     seed: _builtins.int
+    discount: _builtins.float
+    horizon: _builtins.int
     @_builtins.property
     def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Evaluation.Trial]: ...
     @_builtins.property
@@ -867,11 +871,15 @@ class Evaluation(_message.Message):
         seed: _builtins.int = ...,
         trials: _abc.Iterable[Global___Evaluation.Trial] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        discount: _builtins.float = ...,
+        horizon: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "horizon", b"horizon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "episodes", b"episodes", "notes", b"notes", "seed", b"seed", "trials", b"trials"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "discount", b"discount", "environment", b"environment", "episodes", b"episodes", "horizon", b"horizon", "notes", b"notes", "seed", b"seed", "trials", b"trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__horizon: _TypeAlias = _typing.Literal["horizon"]  # noqa: Y015
+    _WhichOneofArgType__horizon: _TypeAlias = _typing.Literal["_horizon", b"_horizon"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__horizon) -> _WhichOneofReturnType__horizon | None: ...
 
 Global___Evaluation: _TypeAlias = Evaluation  # noqa: Y015

@@ -1,1 +1,1 @@
-"""Whole-episode risk: the plan that picks actions for a target, and the forecast of what follows."""
+"""Whole-episode risk: a plan that picks actions for a target, and a forecast of what follows."""

@@ -42,7 +42,9 @@ class Proposals(Candidates):
         self.proposer = Proposer(observations, actions.size, hidden, 1, PROPOSALS)
 
     def forward(self, observations: Tensor) -> Tensor:
-        return torch.cat([self.agent.for_mean(observations)[:, None], self.proposer(observations)], 1)
+        return torch.cat(
+            [self.agent.for_mean(observations)[:, None], self.proposer(observations)], 1
+        )
 
     def expect(self, observations: Tensor, actions: Tensor | None) -> tuple[Tensor, Tensor]:
         probabilities, means = super().expect(observations, actions)
@@ -55,9 +57,9 @@ class Proposals(Candidates):
         best = self.agent.for_mean(observations)[:, None]
         return torch.cat([best, own, 2 * torch.rand_like(own) - 1], 1)
 
-    def loss(self, observations: Tensor, trials: Tensor, costs: Tensor) -> Tensor:
+    def loss(self, observations: Tensor, trials: Tensor, costs: list[Tensor]) -> Tensor:
         """Fit the trials that are best for some target. `costs` are as the plan ranks them."""
-        tails = costs[:, :, [Utility.SHORTFALL, Utility.MISS]].flatten(2)
+        tails = torch.cat([costs[Utility.SHORTFALL], costs[Utility.MISS]], -1)
         least = tails.amin(1, keepdim=True)
         votes = ((tails == least) & (tails[:, :1] - least > WORTH_PROPOSING)).sum(-1)
         weights = votes / votes.sum(1, keepdim=True).clamp(min=1)

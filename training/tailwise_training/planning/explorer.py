@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tailwise.planning import Utility
-from tailwise_training.planning.plan import next_targets
+from tailwise_training.planning.curves import next_targets
 from tailwise_training.planning.planner import Planner
 from tailwise_training.replay import Transitions
 

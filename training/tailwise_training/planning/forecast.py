@@ -14,6 +14,7 @@ COARSE_KNOTS = 17
 # Atoms this many cells from the target also get a logit for that distance.
 NEAR = 24
 HINTS = 6
+_TINY = 1e-6
 
 
 class Question(NamedTuple):
@@ -42,6 +43,7 @@ class Forecast(nn.Module):
         )
         self.head = nn.Linear(FEATURES, len(grid.points))
         self.near = nn.Linear(FEATURES, 2 * NEAR + 1)
+        self.correction = nn.Linear(FEATURES, 1)
 
     def forward(self, question: Question) -> Tensor:
         """[rows, n, points]."""
@@ -56,10 +58,29 @@ class Forecast(nn.Module):
             + self.hints(self._hints(targets, curves, means))
         )
         # A plan piles returns up against its target, wherever on the grid that lies.
-        distances = (grid.points - targets[..., None] + 0.49).floor().clamp(-NEAR, NEAR) + NEAR
-        near = self.near(features).gather(-1, distances.long().expand(-1, features.shape[1], -1))
-        logits: Tensor = self.head(features) + near
-        return logits
+        distances = (grid.points - targets[..., None] + 0.49).floor().clamp(-NEAR, NEAR)
+        places = (distances + NEAR).long().expand(-1, features.shape[1], -1)
+        logits = self.head(features) + self.near(features).gather(-1, places)
+        short = (distances < (utilities == Utility.MISS)[..., None]).float()
+        shift = self._shift(features, logits, short, utilities, curves)
+        shifted: Tensor = logits + shift[..., None] * short
+        return shifted
+
+    def _shift(
+        self, features: Tensor, logits: Tensor, short: Tensor, utilities: Tensor, curves: Tensor
+    ) -> Tensor:
+        """Sets the odds of falling short to the plan's own figure, times a learnt correction.
+
+        A softmax leaves a trace of mass everywhere, and over many steps that adds up to a tail.
+        """
+        shortfall, miss, *_ = curves.unbind(-1)
+        chance = miss.clamp(_TINY, 1 - _TINY)
+        size = (shortfall / self.grid.spread).clamp(min=_TINY)
+        odds = torch.where(utilities == Utility.MISS, chance / (1 - chance), size)
+        masses = logits.softmax(-1)
+        below, above = ((masses * side).sum(-1) + 1e-12 for side in (short, 1 - short))
+        shift = (odds * above / below).log() + self.correction(features)[..., 0]
+        return torch.where(utilities == Utility.SQUARE, 0, shift)
 
     def _hints(self, targets: Tensor, curves: Tensor, means: Tensor) -> Tensor:
         shortfall, miss, mean, variance = curves.unbind(-1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,17 +12,17 @@ from tailwise.planning import Utility
 from tailwise_training.agents.critic import DISTANCE_WEIGHT, RECENT_POLYAK
 from tailwise_training.agents.optimiser import Optimiser, follow
 from tailwise_training.distributions import categorical
+from tailwise_training.planning.curves import best_actions, next_targets, read
 from tailwise_training.planning.forecast import Forecast, Question
 from tailwise_training.planning.grid import Grid
-from tailwise_training.planning.plan import costs, next_targets, read
 from tailwise_training.planning.planner import Planner
-from tailwise_training.planning.pool import Pool, distinct_rows
-from tailwise_training.replay import Transitions
+from tailwise_training.planning.pool import distinct_rows
+from tailwise_training.replay import Replay, Transitions
 
 TRANSITIONS = 128
 TARGETS = 6
 # How much likelier a target is drawn where the plan would take the transition's action.
-PLANNED_ODDS = 10.0
+PLANNED_ODDS = 40.0
 
 
 class Lesson(NamedTuple):
@@ -38,12 +38,12 @@ class Lesson(NamedTuple):
 
 
 def learn_forecast(
-    forecast: Forecast, planner: Planner, pool: Pool, rate: float, updates: int
+    forecast: Forecast, planner: Planner, replay: Replay, rate: float, updates: int
 ) -> Iterator[Tensor]:
     """Yields the loss of each update."""
     recent = deepcopy(forecast).requires_grad_(False)
     optimiser, grid = Optimiser(forecast, rate), planner.grid
-    for update, lesson in enumerate(islice(_lessons(planner, pool), updates)):
+    for update, lesson in enumerate(islice(_lessons(planner, replay), updates)):
         values = lesson.gains + lesson.discounts * grid.points
         wanted = _project(grid, values, recent(lesson.later).softmax(-1))
         wanted = torch.where(lesson.settled[..., None], lesson.neutral, wanted)
@@ -52,21 +52,23 @@ def learn_forecast(
         follow(recent, forecast, RECENT_POLYAK)
 
 
-def _lessons(planner: Planner, pool: Pool) -> Iterator[Lesson]:
+def _lessons(planner: Planner, replay: Replay) -> Iterator[Lesson]:
     """Prepared many at a time, so that a state that repeats is surveyed once."""
     parts = max(TRANSITIONS // planner.part_rows, 1)
     rows = max(planner.part_rows // TRANSITIONS, 1) * TRANSITIONS
     while True:
-        batches = pool.sample_singly(rows).split(-(-rows // parts))
+        batches = replay.sample(rows).split(-(-rows // parts))
         prepared = zip(*(_prepare(planner, batch) for batch in batches), strict=True)
         columns = (torch.cat(column).split(TRANSITIONS) for column in prepared)
         size = len(Question._fields)
         for flat in zip(*columns, strict=True):
-            yield Lesson(Question(*flat[:size]), Question(*flat[size : 2 * size]), *flat[2 * size :])
+            yield Lesson(
+                Question(*flat[:size]), Question(*flat[size : 2 * size]), *flat[2 * size :]
+            )
 
 
 @torch.no_grad()
-def _prepare(planner: Planner, batch: Transitions) -> tuple[Tensor, ...]:
+def _prepare(planner: Planner, batch: Transitions) -> tuple[Any, ...]:
     """The columns of a Lesson, with its questions spelt out."""
     grid, after = planner.grid, batch.next_observation
     now = _questions(planner, batch)
@@ -77,12 +79,11 @@ def _prepare(planner: Planner, batch: Transitions) -> tuple[Tensor, ...]:
     choice = planner.choose(outlook, now.utilities, targets)
     best = choice.costs.argmin(1)
     rows = torch.arange(len(best), device=best.device)[:, None]
-    curves = choice.curves[rows, best, :, torch.arange(TARGETS, device=best.device)]
+    curves = torch.stack([curve.gather(1, best[:, None])[:, 0] for curve in choice.curves], -1)
     actions, means = outlook.actions[rows, best], outlook.means[rows, best]
     later = Question(after, actions, now.utilities, targets, curves, means)
-    values = planner.candidates.agent.critic.support(after) / grid.cell - outlook.origins
-    for_mean = outlook.probabilities[rows, outlook.means.argmax(1, keepdim=True)]
-    neutral = _project(grid, gains + discounts * values, for_mean)
+    for_mean = outlook.probabilities_of(outlook.means.argmax(1))
+    neutral = _project(grid, gains + discounts * outlook.atoms, for_mean)
     return *now, *later, gains, discounts, choice.settled, neutral
 
 
@@ -91,11 +92,10 @@ def _questions(planner: Planner, batch: Transitions) -> Question:
     grid, actions = planner.grid, batch.action[:, None]
     rows, places = distinct_rows(batch.observation)
     outlook = planner.survey(batch.observation[rows])
-    each = costs(grid, outlook.curves, grid.points[None], outlook.means)
+    planned = torch.cat(best_actions(grid, outlook.curves, outlook.means), -1)
     # A Box action is never a candidate exactly, so the nearest one stands in for it.
-    distances = (outlook.actions[places] - actions).square().reshape(len(places), each.shape[1], -1)
-    planned = (each == each.amin(1, keepdim=True))[places, distances.sum(-1).argmin(1)]
-    odds = (1 + PLANNED_ODDS * planned.flatten(1)).cumsum(1)
+    misses = (outlook.actions[places] - actions).square().reshape(len(places), planned.shape[1], -1)
+    odds = (1 + PLANNED_ODDS * planned[places, misses.sum(-1).argmin(1)]).cumsum(1)
     draws = odds[:, -1:] * torch.rand(len(odds), TARGETS, device=odds.device)
     drawn = torch.searchsorted(odds, draws).clamp(max=odds.shape[1] - 1)
     utilities, targets = drawn // len(grid.points), grid.points[drawn % len(grid.points)]
@@ -103,7 +103,7 @@ def _questions(planner: Planner, batch: Transitions) -> Question:
     targets = targets + between * (torch.rand_like(targets) - 0.5)
     rows, places = distinct_rows(torch.cat([batch.observation, actions.flatten(1)], 1))
     taken = planner.survey(batch.observation[rows], actions[rows]).select(places)
-    curves = read(grid, taken.curves, targets)[:, 0].transpose(1, 2)
+    curves = torch.stack(read(grid, taken.curves, targets), -1)[:, 0]
     means = taken.means.expand_as(targets)
     return Question(batch.observation, actions, utilities, targets, curves, means)
 

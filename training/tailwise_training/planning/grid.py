@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from tailwise_training.distributions.level import Level
-from tailwise_training.distributions.support import Extent, Returns, Support
+from tailwise_training.distributions.support import MOVE_GAIN, Extent, Returns, Support
 
 # Even cells on each side of the origin: usually, and at the least and most on a lattice.
-CORE, FEWEST, MOST = 48, 24, 80
-WIDTH = 1.5
+CORE, FEWEST, MOST = 64, 24, 80
+# How many times wider the core is than the middle 90% of returns.
+CORE_WIDTH = 1.5
 # Beyond the core each cell is this much wider than the last, as a rate.
 GROWTH = 0.15
 # Rewards with more distinct values are taken to lie on no lattice.
@@ -22,17 +23,18 @@ MAX_LATTICE_REWARDS = 4096
 class Grid(nn.Module):
     """Targets are counted in cells from a state's origin: evenly in a core, and ever wider beyond.
 
-    Where all rewards are multiples of one unit, so are the cells and the origins. A target then
+    Where all rewards are multiples of one `unit`, it is a whole number of cells. A target then
     lands on a grid point after every reward, and no interpolation blurs the edge of a threshold.
     """
 
     points: Tensor
 
     def __init__(
-        self, level: Level, cell: float, on_lattice: bool, core: int, reach: tuple[float, float]
+        self, level: Level, cell: float, unit: float | None, core: int, reach: tuple[float, float]
     ) -> None:
         super().__init__()
-        self.level, self.cell, self.on_lattice, self.core = level, cell, on_lattice, core
+        self.level, self.cell, self.unit, self.core = level, cell, unit, core
+        self.on_lattice = unit is not None
         self.below, above = (
             core + 1 + math.ceil(math.log1p(GROWTH * max(end - core, 0)) / GROWTH) for end in reach
         )
@@ -49,18 +51,18 @@ class Grid(nn.Module):
         """Fine across the bulk of `returns`. `rewards` are given where they add up undiscounted."""
         extent = Extent.measure(support.level, returns)
         first, last = support.offsets[[0, -1]].tolist()
-        middle = (extent.bulk[0] + extent.bulk[-1]).item() / 2
-        if extent.bulk[-1] - extent.bulk[0] > 2.001 * extent.scale:
-            middle = extent.bulk.median().item()
-        low, high = max(middle - WIDTH * extent.scale, first), min(middle + WIDTH * extent.scale, last)
-        half = max((high - low) / 2, extent.scale / 2)
+        least, median, most = extent.bulk[[0, len(extent.bulk) // 2, -1]].tolist()
+        # The scale is less than the bulk's where most returns are far smaller than the rest.
+        middle = median if most - least > 2.001 * extent.scale else (least + most) / 2
+        width = CORE_WIDTH * extent.scale
+        low, high = max(middle - width, first), min(middle + width, last)
+        centre, half = (low + high) / 2, max(high - low, extent.scale) / 2
         unit = None if rewards is None else lattice_unit(rewards, finest=0.7 * half / MOST)
         cell = unit / math.ceil(FEWEST * unit / half) if unit else half / CORE
         level = deepcopy(support.level)
-        centre = (low + high) / 2
         level.constant += centre
         reach = (centre - first) / cell, (last - centre) / cell
-        return cls(level, cell, bool(unit), min(round(half / cell), MOST), reach)
+        return cls(level, cell, unit, min(round(half / cell), MOST), reach)
 
     def origin(self, observations: Tensor) -> Tensor:
         """In cells, [rows or 1, 1]."""
@@ -82,19 +84,21 @@ class Grid(nn.Module):
         )
         return below, ((targets - lower) / (upper - lower)).clamp(0, 1)
 
-    def serves_like(self, fresh: "Grid", observations: Tensor) -> bool:
-        """Whether it is about as fine as a fresh grid, and covers about the same targets."""
+    def serves_for(self, fresh: "Grid", observations: Tensor, coarsely: bool) -> bool:
+        """Whether it reaches about as far as a fresh grid and, unless `coarsely`, is as fine."""
         ratio = fresh.cell / self.cell
-        shift = fresh.origin(observations) * ratio - self.origin(observations)
-        slack = 0.1 * (self.last - self.first)
-        return (
-            self.on_lattice == fresh.on_lattice
-            and (ratio == 1 if self.on_lattice else True)
-            and 1 / 1.6 < fresh.core * ratio / self.core < 1.6
-            and shift.abs().mean().item() < self.core / 2
-            and shift.mean().item() + fresh.first * ratio > self.first - slack
-            and shift.mean().item() + fresh.last * ratio < self.last + slack
+        shifts = fresh.origin(observations) * ratio - self.origin(observations)
+        shift, slack = shifts.mean().item(), 0.1 * (self.last - self.first)
+        reaches = (
+            shift + fresh.first * ratio > self.first - slack
+            and shift + fresh.last * ratio < self.last + slack
         )
+        resolves = (
+            math.isclose(self.unit or 0, fresh.unit or 0, rel_tol=1e-4)
+            and 1 / MOVE_GAIN < fresh.core * ratio / self.core < MOVE_GAIN
+            and shifts.abs().mean().item() < self.core / 2
+        )
+        return reaches and (coarsely or resolves)
 
 
 def lattice_unit(rewards: Tensor, finest: float) -> float | None:
@@ -105,7 +109,7 @@ def lattice_unit(rewards: Tensor, finest: float) -> float | None:
     gap, largest = sizes.diff().min().item(), sizes[-1].item()
     for parts in range(1, min(int(gap / finest), 1000) + 1):
         # The largest reward fixes the unit more exactly than a gap between two float32s does.
-        unit = largest / round(largest * parts / gap)
+        unit: float = largest / round(largest * parts / gap)
         if ((sizes / unit - (sizes / unit).round()).abs() < 1e-3).all():
             return unit
     return None

@@ -13,12 +13,13 @@ from tailwise_training.agents.bodies import make_body
 from tailwise_training.agents.critic import RECENT_POLYAK, REVIEW_ROWS
 from tailwise_training.agents.encoder import Observed, standardise_inputs
 from tailwise_training.agents.optimiser import Optimiser, check_finite, follow
-from tailwise_training.planning import plan
+from tailwise_training.planning import curves
 from tailwise_training.planning.candidates import Proposals, make_candidates
 from tailwise_training.planning.explorer import PLANNED, Explorer
 from tailwise_training.planning.forecast import Forecast
 from tailwise_training.planning.forecasting import learn_forecast
 from tailwise_training.planning.grid import Grid
+from tailwise_training.planning.plan import FEATURES, Plan
 from tailwise_training.planning.planner import Planner
 from tailwise_training.planning.pool import Pool, distinct_rows
 from tailwise_training.planning.served import ServedPlan
@@ -31,7 +32,7 @@ TRANSITIONS = 256
 PROPOSER_STATES = 24
 REFIT_UPDATES = 300
 # Updates of the forecast to each of the critic.
-FORECAST_SHARE = 0.4
+FORECAST_SHARE = 0.24
 
 # Passes on so many items, and may show progress meanwhile.
 Counted = Callable[[Iterable[Tensor], int], Iterable[Tensor]]
@@ -50,7 +51,7 @@ class PlanLearner:
         if isinstance(candidates, Proposals):
             self._standardised(candidates.proposer)
             self._proposer_optimiser = Optimiser(candidates.proposer, settings.learning_rate)
-        self.online = Planner(candidates, plan.Plan(self._make_body(), self._fresh_grid()))
+        self.online = Planner(candidates, Plan(self._make_body(), self._fresh_grid()))
         self._restart()
         self.explorer = Explorer(settings.copies, self.online.grid.points.device)
 
@@ -64,8 +65,8 @@ class PlanLearner:
 
     def update(self, progress: float) -> dict[str, Tensor]:
         observations, actions, results = self._pool.sample(TRANSITIONS)
-        samples = self._backup(results).unflatten(0, (len(observations), -1))
-        loss = self.online.plan.loss(observations, actions, plan.averaged(samples))
+        wanted = curves.averaged(self._backup(results), len(observations))
+        loss = self.online.plan.loss(observations, actions, wanted)
         losses = {"plan_loss": self._optimiser.step(loss, progress)}
         follow(self._recent.plan, self.online.plan, RECENT_POLYAK)
         if isinstance(proposals := self.online.candidates, Proposals):
@@ -74,14 +75,13 @@ class PlanLearner:
         return losses
 
     def review(self, settling: bool) -> None:
-        """Catch up with replay and, unless settling, move the grid if the returns have moved."""
+        """Catch up with replay, and move the grid if the returns have moved."""
         self._pool = Pool(self._replay)
         own = nn.ModuleList([self.online, self._recent.plan])
         standardise_inputs(own, self._replay.contents().observation, keep_outputs=True)
-        if not settling:
-            fresh, states = self._fresh_grid(), self._replay.sample(REVIEW_ROWS).observation
-            if not self.online.grid.serves_like(fresh, states):
-                self._move_to(fresh)
+        fresh, states = self._fresh_grid(), self._replay.sample(REVIEW_ROWS).observation
+        if not self.online.grid.serves_for(fresh, states, coarsely=settling):
+            self._move_to(fresh)
 
     def finish(self, agent: Served, counted: Counted) -> ServedPlan:
         """Learn the forecast of the plan as it will be served: beside this copy of the agent."""
@@ -90,26 +90,27 @@ class PlanLearner:
         forecast = Forecast(self._make_body(), planner.grid).to(planner.grid.points.device)
         rounds = settings.steps / settings.copies
         updates = math.ceil(FORECAST_SHARE * rounds * settings.updates)
-        losses = learn_forecast(forecast, planner, Pool(self._replay), self._rate, updates)
+        losses = learn_forecast(forecast, planner, self._replay, self._rate, updates)
         *_, last = counted(losses, updates)
         check_finite({"forecast_loss": last}, settings.steps)
         return ServedPlan(planner, forecast, self._spaces[1])
 
     @torch.no_grad()
-    def _backup(self, batch: Transitions) -> Tensor:
+    def _backup(self, batch: Transitions) -> curves.Curves:
         planner = self._recent
         rows, places = distinct_rows(batch.next_observation)
         outlooks = map(planner.survey, batch.next_observation[rows].split(planner.part_rows))
-        best = torch.cat([plan.of_best_actions(planner.grid, o.curves, o.means) for o in outlooks])
+        parts = [curves.of_best_actions(planner.grid, o.curves, o.means) for o in outlooks]
+        best = curves.Curves(*(torch.cat(curve)[places] for curve in zip(*parts, strict=True)))
         gains, discounts = planner.gains(batch), batch.discount[:, None]
-        return plan.after_reward(planner.grid.points, planner.grid, best[places], gains, discounts)
+        return curves.backup(planner.grid.points, planner.grid, best, gains, discounts)
 
     def _proposer_loss(self, proposals: Proposals, states: Tensor) -> Tensor:
         grid = self.online.grid
         with torch.no_grad():
             trials = proposals.trials(states)
             outlook = self._recent.survey(states, trials)
-            costs = plan.costs(grid, outlook.curves, grid.points[None], outlook.means)
+            costs = curves.costs(grid, outlook.curves, grid.points[None], outlook.means)
         return proposals.loss(states, trials, costs)
 
     def _fresh_grid(self) -> Grid:
@@ -121,7 +122,7 @@ class PlanLearner:
     def _move_to(self, grid: Grid) -> None:
         """Teach a plan on the new grid what the present one knows."""
         old = self.online.plan
-        new = plan.Plan(deepcopy(old.body), grid)
+        new = Plan(deepcopy(old.body), grid)
         optimiser = Optimiser(new, self._rate)
         for update in range(REFIT_UPDATES):
             states, actions, *_ = self._replay.sample(TRANSITIONS)
@@ -130,7 +131,7 @@ class PlanLearner:
                 ratios = states.new_full((len(states), 1), old.grid.cell / grid.cell)
                 gains = ratios * old.grid.origin(states) - grid.origin(states)
                 known = old(states, actions[:, None])
-                wanted = plan.after_reward(grid.points, old.grid, known, gains, ratios)
+                wanted = curves.backup(grid.points, old.grid, known, gains, ratios)
             optimiser.step(new.loss(states, actions, wanted), update / REFIT_UPDATES)
         self.online = Planner(self.online.candidates, new)
         self._restart()
@@ -141,7 +142,7 @@ class PlanLearner:
         self._recent = Planner(self.online.candidates, recent)
 
     def _make_body(self) -> nn.Module:
-        return self._standardised(make_body(*self._spaces, self._settings.hidden, plan.FEATURES))
+        return self._standardised(make_body(*self._spaces, self._settings.hidden, FEATURES))
 
     def _standardised(self, network: nn.Module) -> nn.Module:
         observations = self._replay.contents().observation

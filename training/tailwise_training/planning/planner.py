@@ -1,20 +1,28 @@
 """A plan beside the agent that it departs from: from observations and targets to choices."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from tailwise.planning import Utility
 from tailwise_training.planning.candidates import Candidates
+from tailwise_training.planning.curves import (
+    Curves,
+    by_utility,
+    costs,
+    of_best_actions,
+    read,
+    settled,
+)
 from tailwise_training.planning.opening import first_targets
-from tailwise_training.planning.plan import Plan, costs, of_best_actions, read, settled
+from tailwise_training.planning.plan import Plan
 from tailwise_training.replay import Transitions
 
 # A target beyond this many cells is settled. Holding it there keeps float32 from overflowing.
 _LIMIT = 1e15
-# The numbers in the curves of the states that are surveyed at once. It bounds memory.
-_PART_NUMBERS = 2**22
+# The numbers in each curve of the states that are surveyed at once. It bounds memory.
+_PART_NUMBERS = 2**20
 
 
 class Outlook(NamedTuple):
@@ -24,18 +32,27 @@ class Outlook(NamedTuple):
     # [rows, candidates], or [rows, candidates, dimensions] for a Box.
     actions: Tensor
     # The critic's, for acting for the mean afterwards.
+    atoms: Tensor
     probabilities: Tensor
     means: Tensor
-    curves: Tensor
+    curves: Curves
 
-    def select(self, rows: Tensor) -> Self:
-        return type(self)(*(column[rows] for column in self))
+    def select(self, rows: Tensor) -> "Outlook":
+        origins, actions, atoms, probabilities, means = (column[rows] for column in self[:-1])
+        return Outlook(
+            origins, actions, atoms, probabilities, means, self.curves.map(lambda c: c[rows])
+        )
+
+    def probabilities_of(self, candidates: Tensor) -> Tensor:
+        """Of one candidate a row, [rows, 1, atoms]."""
+        index = candidates[:, None, None].expand(-1, 1, self.atoms.shape[1])
+        return self.probabilities.gather(1, index)
 
 
 class Choice(NamedTuple):
     """For [rows, n] targets: each candidate's curves and cost, and where the plan has no say."""
 
-    curves: Tensor
+    curves: Curves
     costs: Tensor
     settled: Tensor
 
@@ -44,19 +61,20 @@ class Planner(nn.Module):
     def __init__(self, candidates: Candidates, plan: Plan) -> None:
         super().__init__()
         self.candidates, self.plan, self.grid = candidates, plan, plan.grid
-        self.part_rows = max(_PART_NUMBERS // (candidates.count * plan.head.out_features), 1)
+        self.part_rows = max(_PART_NUMBERS // (candidates.count * len(self.grid.points)), 1)
 
     def survey(self, observations: Tensor, actions: Tensor | None = None) -> Outlook:
         """Of the candidates, unless other actions are given."""
         actions = self.candidates(observations) if actions is None else actions
         probabilities, means = self.candidates.expect(observations, actions)
         origins = self.grid.origin(observations) + torch.zeros_like(means[:, :1])
-        levels = self.candidates.agent.critic.support.level(observations)
-        means = means / self.grid.cell + (levels / self.grid.cell - origins)
+        support, cell = self.candidates.agent.critic.support, self.grid.cell
+        levels = support.level(observations) / cell - origins
+        atoms, means = levels + support.offsets / cell, levels + means / cell
         curves = self.plan(observations, actions)
         if actions is None:
             actions = torch.arange(means.shape[1], device=means.device).expand_as(means)
-        return Outlook(origins, actions, probabilities, means, curves)
+        return Outlook(origins, actions, atoms, probabilities, means, curves)
 
     def gains(self, batch: Transitions) -> Tensor:
         """Each reward in cells, counting the move from one state's origin to the next's."""
@@ -68,9 +86,11 @@ class Planner(nn.Module):
     ) -> Tensor:
         """First targets in reward units, for α or λ. All are [rows, 1] but the masks."""
         grid = self.grid
-        best = of_best_actions(grid, outlook.curves, outlook.means, masks)[:, 0]
+        best = of_best_actions(grid, outlook.curves, outlook.means, masks)
         levels = torch.where(utilities == Utility.SQUARE, levels * grid.cell, levels)
-        return (first_targets(grid, best, utilities, levels) + outlook.origins) * grid.cell
+        means = outlook.means if masks is None else torch.where(masks, outlook.means, -torch.inf)
+        neutral = outlook.atoms, outlook.probabilities_of(means.argmax(1))[:, 0]
+        return (first_targets(grid, best, neutral, utilities, levels) + outlook.origins) * grid.cell
 
     def in_cells(self, outlook: Outlook, utilities: Tensor, targets: Tensor) -> Tensor:
         whole = (targets / self.grid.cell).clamp(-_LIMIT, _LIMIT)
@@ -83,7 +103,6 @@ class Planner(nn.Module):
     def choose(self, outlook: Outlook, utilities: Tensor, targets: Tensor) -> Choice:
         """For [rows, n] utilities, and targets in cells."""
         curves = read(self.grid, outlook.curves, targets)
-        each = costs(self.grid, curves, targets, outlook.means)
-        own = each.gather(2, utilities[:, None, None].expand(-1, each.shape[1], 1, -1))[:, :, 0]
+        own = by_utility(utilities[:, None], *costs(self.grid, curves, targets, outlook.means))
         done = settled(self.grid, utilities, targets)
         return Choice(curves, torch.where(done[:, None], -outlook.means[..., None], own), done)

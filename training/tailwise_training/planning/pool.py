@@ -11,8 +11,8 @@ from torch import Tensor
 from tailwise_training.replay import Replay, Transitions
 
 OUTCOMES = 8
-# A pair is drawn in proportion to this power of its visits. The plan's best action is the one
-# whose error is lowest as often as its cost, so rare pairs need fitting nearly as well as common.
+# A pair is drawn in proportion to this power of its visits. An error on a rare action can make it
+# look the best, so rare pairs need fitting nearly as well as common ones.
 VISIT_POWER = 0.3
 # With fewer visits than this to the average pair, grouping gains too little to pay for itself.
 FEWEST_VISITS = 4
@@ -36,9 +36,7 @@ class Pool:
         _, places, self._visits = _keys(pairs).unique(return_inverse=True, return_counts=True)
         self._sorted = None
         if len(replay) >= FEWEST_VISITS * len(self._visits):
-            order = _keys(held.next_observation).argsort(stable=True)
-            order = order[held.reward[order].argsort(stable=True)]
-            self._sorted = held.select(order[places[order].argsort(stable=True)])
+            self._sorted = held.select(_order(held, places))
             self._starts = self._visits.cumsum(0) - self._visits
             self._odds = (self._visits.double() ** VISIT_POWER).cumsum(0)
 
@@ -47,21 +45,14 @@ class Pool:
         if self._sorted is None:
             batch = self._replay.sample(count)
             return Outcomes(batch.observation, batch.action, batch)
-        results = self._draw(self._sorted, count // 2, OUTCOMES)
-        return Outcomes(results.observation[::OUTCOMES], results.action[::OUTCOMES], results)
-
-    def sample_singly(self, count: int) -> Transitions:
-        if self._sorted is None:
-            return self._replay.sample(count)
-        return self._draw(self._sorted, count, 1)
-
-    def _draw(self, held: Transitions, count: int, each: int) -> Transitions:
-        """Evenly spaced in order of reward, which is unbiased and far steadier than at random."""
         device = self._odds.device
-        draws, offsets = torch.rand(2, count, 1, dtype=torch.float64, device=device)
+        draws, offsets = torch.rand(2, count // 2, 1, dtype=torch.float64, device=device)
         pairs = torch.searchsorted(self._odds, self._odds[-1] * draws)
-        shares = (torch.arange(each, device=device) + offsets) / each
-        return held.select((self._starts[pairs] + (shares * self._visits[pairs]).long()).flatten())
+        # Evenly spaced in order of reward, which is unbiased and far steadier than at random.
+        shares = (torch.arange(OUTCOMES, device=device) + offsets) / OUTCOMES
+        rows = self._starts[pairs] + (shares * self._visits[pairs]).long()
+        results = self._sorted.select(rows.flatten())
+        return Outcomes(results.observation[::OUTCOMES], results.action[::OUTCOMES], results)
 
 
 def distinct_rows(table: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,6 +60,13 @@ def distinct_rows(table: Tensor) -> tuple[Tensor, Tensor]:
     keys, places = _keys(table).unique(return_inverse=True)
     rows = torch.arange(len(places), device=places.device)
     return places.new_empty(len(keys)).scatter_(0, places, rows), places
+
+
+def _order(held: Transitions, pairs: Tensor) -> Tensor:
+    """By pair, then by reward, then by next state, in one sort."""
+    rewards = held.reward.double() - held.reward.min()
+    ranks = (rewards / rewards.max().clamp(min=1e-300) * (2**24 - 1)).long()
+    return (pairs << 36 | ranks << 12 | _keys(held.next_observation) >> 52 & 0xFFF).argsort()
 
 
 def _keys(rows: Tensor) -> Tensor:

@@ -14,12 +14,19 @@ class ServedPlan(nn.Module):
     def __init__(self, planner: Planner, forecast: Forecast, actions: Space) -> None:
         super().__init__()
         self.planner, self.forecast = planner, forecast
-        self.bounds = torch.tensor([actions.low, actions.high]) if isinstance(actions, Box) else None
+        self.bounds = (
+            torch.tensor([actions.low, actions.high]) if isinstance(actions, Box) else None
+        )
         support = planner.candidates.agent.critic.support
         self.atoms = max(len(planner.grid.points), len(support.offsets))
 
     def forward(
-        self, observations: Tensor, utilities: Tensor, levels: Tensor, targets: Tensor, masks: Tensor
+        self,
+        observations: Tensor,
+        utilities: Tensor,
+        levels: Tensor,
+        targets: Tensor,
+        masks: Tensor,
     ) -> tuple[Tensor, ...]:
         planner, grid = self.planner, self.planner.grid
         outlook = planner.survey(observations)
@@ -27,7 +34,7 @@ class ServedPlan(nn.Module):
         cells = planner.in_cells(outlook, utilities, targets)
         choice = planner.choose(outlook, utilities, cells)
         actions = None if self.bounds is None else outlook.actions
-        curves = choice.curves[..., 0]
+        curves = torch.cat(choice.curves, -1)
         question = Question(observations, actions, utilities, cells, curves, outlook.means)
         planned = self._padded(
             (outlook.origins + grid.points) * grid.cell, self.forecast(question).softmax(-1)

@@ -56,7 +56,9 @@ def _push(
     for step in range(start[0], task.horizon):
         decided = list(decide(step, [(place[0], episodes[place]) for place in mass]))
         pushed: dict[tuple[int, float], float] = defaultdict(float)
-        for ((state, earned), probability), (action, token) in zip(mass.items(), decided, strict=True):
+        for ((state, earned), probability), (action, token) in zip(
+            mass.items(), decided, strict=True
+        ):
             for outcome in task.outcomes(step, state, action):
                 # Rounded, so that sums in another order meet.
                 place = outcome.state, round(earned + outcome.reward, 9)

@@ -1,0 +1,45 @@
+"""`tailwise describe`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tailwise.cli.opening import open_model, server_option
+
+if TYPE_CHECKING:
+    from tailwise.spaces import Space
+
+
+@click.command()
+@click.argument("model", default="")
+@server_option
+@click.option("--json", "as_json", is_flag=True, help="Print the description as JSON.")
+def describe(model: str, server: str, as_json: bool) -> None:
+    """Show what a model takes and gives, and how it did in its evaluation.
+
+    MODEL is as for `tailwise act`.
+    """
+    from tailwise import tables
+
+    about = open_model(model, server).describe()
+    if as_json:
+        click.echo(about.model_dump_json())
+        return
+    rows: tables.Rows = [
+        ("model", f"{about.name}/{about.version}: {about.agent} on {about.environment}"),
+        ("observations", _space_text(about.observation_space)),
+        ("actions", _space_text(about.action_space)),
+        ("discount", f"{about.discount:g}"),
+        ("horizon", str(about.horizon or "none")),
+        ("one decision", ", ".join(about.objectives)),
+        ("whole episode", ", ".join(about.episode_objectives) or "none: it has no plan"),
+    ]
+    click.echo(tables.aligned(rows, labels=2) + "\n")
+    unchecked = "It holds no evaluation. Run `tailwise evaluate` on it."
+    click.echo(tables.as_text(about.evaluation) if about.evaluation else unchecked)
+
+
+def _space_text(space: "Space") -> str:
+    if space.kind == "discrete":
+        return f"a whole number from {space.start} to {space.start + space.n - 1}"
+    return f"numbers in shape {space.shape}, from {min(space.low):g} to {max(space.high):g}"

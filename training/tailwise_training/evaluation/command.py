@@ -1,0 +1,91 @@
+"""All of `tailwise evaluate`: open a model, play it, write the report, and log it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tailwise.client import Client
+from tailwise.decisions import Description
+from tailwise.errors import InvalidArgument, TailwiseError
+from tailwise.interface import Policy
+from tailwise.names import URI_PREFIX, is_reference
+from tailwise.objectives import Objective
+from tailwise.registry import Registry
+from tailwise.results import Evaluation
+from tailwise.sources import load
+from tailwise_training.environment import blame, open_envs
+from tailwise_training.evaluation.report import render
+from tailwise_training.evaluation.runs import Scopes, check_spaces, trials_for
+from tailwise_training.evaluation.sampling import Sampler
+from tailwise_training.evaluation.summary import summarise
+from tailwise_training.progress import bar
+from tailwise_training.tracking import TrackedRun
+
+
+@contextmanager
+def opened(model: str, server: str | None) -> Iterator[Policy]:
+    if server:
+        with Client(server) as client:
+            yield client.policy(model)
+    else:
+        registered = is_reference(model) and not Path(model).is_dir()
+        yield load(URI_PREFIX + model if registered else model)
+
+
+def report_path(given: Path | None, model: Description) -> Path:
+    """Refuse now, not after the episodes, a place that cannot take the report."""
+    path = given.expanduser() if given else Path(Path(f"{model.name}-{model.version}.html").name)
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise InvalidArgument(f"--report: {path.parent} is not a folder that can be written to")
+    return path
+
+
+def evaluate(
+    policy: Policy,
+    objectives: Sequence[Objective],
+    scope: Scopes,
+    episodes: int,
+    seed: int,
+    env_id: str | None,
+    envs: int,
+    max_steps: int | None,
+) -> tuple[Evaluation, str]:
+    """The figures, and their HTML page."""
+    model = policy.describe()
+    trials, env_id = trials_for(model, objectives, scope), env_id or model.environment
+    with open_envs(env_id, min(envs, episodes), model.horizon) as copies:
+        check_spaces(model, copies, env_id)
+        with bar(len(trials) * episodes, "episode") as progress, blame(env_id):
+            sampler = Sampler(policy, copies, max_steps, progress.update)
+            samples = [sampler.sample(*trial, range(seed, seed + episodes)) for trial in trials]
+    evaluation = summarise(model, samples, env_id, seed)
+    return evaluation, render(model, evaluation, samples)
+
+
+def write(report: Path, page: str) -> None:
+    try:
+        report.write_text(page, "utf-8")
+    except OSError as error:
+        raise TailwiseError(f"could not write {report}: {error.strerror}") from None
+
+
+def log(model: Description, evaluation: Evaluation, report: Path) -> str:
+    """As a run of its own, so that one evaluation never replaces another."""
+    reference = f"{model.name}/{model.version}"
+    parameters = {"model": reference, "env_id": evaluation.environment, "gamma": model.discount}
+    parameters |= evaluation.model_dump(include={"episodes", "seed"})
+    try:
+        run = TrackedRun(Registry(create=True), f"evaluate {reference}", parameters)
+        try:
+            run.log_evaluation(evaluation)
+            run.log_file(report)
+        except TailwiseError as error:
+            run.end("FAILED", str(error))
+            raise
+    except TailwiseError as error:
+        raise TailwiseError(
+            f"{error}\nThe report is safe at {report}. --no-log skips MLflow."
+        ) from None
+    run.end("FINISHED")
+    return run.id

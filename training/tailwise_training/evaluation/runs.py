@@ -1,0 +1,68 @@
+"""The two evaluations: the one that a user asks for, and the short one that ends each training."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from gymnasium.vector import SyncVectorEnv
+
+from tailwise.decisions import Description
+from tailwise.errors import InvalidArgument
+from tailwise.interface import Policy
+from tailwise.objectives import MEAN, CVaR, Objective
+from tailwise.planning import check_for_episodes, no_plan
+from tailwise.results import Evaluation, Scope
+from tailwise.spaces import Box, Space
+from tailwise_training.environment import action_space, blame, observation_space
+from tailwise_training.evaluation.sampling import Sampler
+from tailwise_training.evaluation.summary import USUAL_LEVEL, summarise
+
+Scopes = Literal["auto", "episode", "decision", "both"]
+
+SHORT_EPISODES = 1000
+# Each trial of the short evaluation stops at about this share of the training's steps.
+SHORT_SHARE = 1 / 6
+SHORT_STEPS_AT_LEAST = 10_000
+
+
+def trials_for(
+    model: Description, objectives: Sequence[Objective], scopes: Scopes
+) -> list[tuple[Objective, Scope]]:
+    """The neutral policy comes first, and once: it is the same in both scopes."""
+    if scopes in ("episode", "both") and not model.episode_objectives:
+        raise no_plan(model.name, model.version)
+    trials: list[tuple[Objective, Scope]] = [(MEAN, "decision")]
+    for objective in objectives:
+        if scopes == "episode":
+            check_for_episodes(objective)
+        whole = scopes != "decision" and objective.name in model.episode_objectives
+        if objective != MEAN:
+            trials += [(objective, "episode")] * whole
+            trials += [(objective, "decision")] * (scopes == "both" or not whole)
+    return list(dict.fromkeys(trials))
+
+
+def check_spaces(model: Description, envs: SyncVectorEnv, env_id: str) -> None:
+    def form(space: Space) -> object:
+        """An observation's bounds in a bundle are only the range that training saw."""
+        return space.shape if isinstance(space, Box) else space
+
+    observations, actions = envs.single_observation_space, envs.single_action_space
+    if (
+        form(observation_space(observations)) != form(model.observation_space)
+        or action_space(actions) != model.action_space
+    ):
+        raise InvalidArgument(
+            f"{env_id} has observations {observations} and actions {actions}, which are not those "
+            f"of {model.name}/{model.version}. It was trained on {model.environment}."
+        )
+
+
+def short_evaluation(policy: Policy, envs: SyncVectorEnv, trained_steps: int) -> Evaluation:
+    sampler = Sampler(policy, envs)
+    env_id = sampler.description.environment
+    neutral, careful = trials_for(sampler.description, [CVaR(USUAL_LEVEL)], "auto")
+    budget = max(SHORT_SHARE * trained_steps, min(SHORT_STEPS_AT_LEAST, trained_steps))
+    with blame(env_id):
+        first = sampler.sample(*neutral, range(SHORT_EPISODES), budget)
+        second = sampler.sample(*careful, range(len(first.returns)))
+    return summarise(sampler.description, [first, second], env_id, seed=0)

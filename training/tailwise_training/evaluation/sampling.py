@@ -1,0 +1,132 @@
+"""Fresh episodes of a served policy, for one objective."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import SyncVectorEnv
+from numpy.typing import NDArray
+
+from tailwise.decisions import Decisions, Distribution, Doubles, EpisodeStep
+from tailwise.interface import Policy
+from tailwise.objectives import Mean, Objective
+from tailwise.results import Scope
+from tailwise_training.evaluation.play import Turn, play
+from tailwise_training.evaluation.statistics import ranks
+
+# For an environment with no time limit of its own: at least, and at most.
+MOST_STEPS = 1000, 10_000
+NEGLIGIBLE_WEIGHT = 1e-4
+
+
+@dataclass(frozen=True)
+class Sample:
+    objective: Objective
+    scope: Scope
+    # Discounted. Where a time limit cut an episode, the rest is drawn from the model's forecast.
+    returns: Doubles
+    # Undiscounted, and only as far as played.
+    totals: Doubles
+    # The discount on that rest, or NaN where the episode ran to its end.
+    cut_weights: Doubles
+    # The mixture of all first steps' distributions, and each return's quantile in its own.
+    forecast: Distribution
+    ranks: Doubles
+
+    @property
+    def is_neutral(self) -> bool:
+        return isinstance(self.objective, Mean)
+
+    @property
+    def was_promised(self) -> bool:
+        """A single decision's distribution assumes that the later ones are for the mean."""
+        return self.scope == "episode" or self.is_neutral
+
+
+class Sampler:
+    def __init__(
+        self,
+        policy: Policy,
+        envs: SyncVectorEnv,
+        most_steps: int | None = None,
+        on_episodes: Callable[[int], object] = lambda count: None,
+    ) -> None:
+        self.policy, self.description = policy, policy.describe()
+        self._envs, self._on_episodes = envs, on_episodes
+        self._most_steps = most_steps or self._usual_most_steps()
+
+    def sample(
+        self, objective: Objective, scope: Scope, seeds: Sequence[int], budget: float = math.inf
+    ) -> Sample:
+        """One episode for each seed, or for the first few if they use up a `budget` of steps."""
+        random, copies = np.random.default_rng(seeds[0]), self._envs.num_envs
+        parts, forecasts = [], []
+        for start in range(0, len(seeds), copies):
+            wave = seeds[start : start + copies]
+            player = _Player(self.policy, objective, scope)
+            games = play(
+                player.choose, self._envs, wave, self.description.discount, self._most_steps
+            )
+            weights = np.full(len(wave), np.nan)
+            for turn in games.cut:
+                weights[turn.rows] = self.description.discount**turn.step
+                games.returns[turn.rows] += weights[turn.rows] * _draw(player.decide(turn), random)
+            values, probabilities = player.first.values, player.first.probabilities
+            quantiles = ranks(values, probabilities, games.returns, random)
+            parts.append((games.returns, games.totals, weights, quantiles))
+            forecasts.append(_merged(values, probabilities))
+            self._on_episodes(len(wave))
+            if (budget := budget - games.steps) <= 0:
+                break
+        returns, totals, weights, quantiles = map(np.concatenate, zip(*parts, strict=True))
+        values, masses = _merged(*map(np.concatenate, zip(*forecasts, strict=True)))
+        forecast = Distribution(values, (masses / masses.sum()).astype(np.float32))
+        return Sample(objective, scope, returns, totals, weights, forecast, quantiles)
+
+    def _usual_most_steps(self) -> int:
+        spec, discount = self._envs.envs[0].spec, self.description.discount
+        if limit := self.description.horizon or (spec and spec.max_episode_steps):
+            return limit
+        fading = math.log(NEGLIGIBLE_WEIGHT, discount) if 0 < discount < 1 else discount * 1e9
+        return int(np.clip(fading, *MOST_STEPS))
+
+
+class _Player:
+    """Asks the policy as any caller would, and keeps each episode's token."""
+
+    first: Decisions
+
+    def __init__(self, policy: Policy, objective: Objective, scope: Scope) -> None:
+        self._policy, self._objective, self._scope = policy, objective, scope
+        self._tokens: dict[int, bytes] = {}
+
+    def choose(self, turn: Turn) -> NDArray[Any]:
+        decisions = self.decide(turn)
+        if turn.step == 0:
+            self.first = decisions
+        return decisions.actions
+
+    def decide(self, turn: Turn) -> Decisions:
+        if self._scope == "decision":
+            return self._policy.act_batch(turn.observations, self._objective, steps=turn.step)
+        rows = turn.rows.tolist()
+        episodes = [
+            EpisodeStep(self._tokens[row], reward) if turn.step else EpisodeStep()
+            for row, reward in zip(rows, turn.rewards.tolist(), strict=True)
+        ]
+        decisions = self._policy.act_batch(turn.observations, self._objective, episodes=episodes)
+        self._tokens.update(zip(rows, (p.token for p in decisions.progress), strict=True))
+        return decisions
+
+
+def _draw(decisions: Decisions, random: np.random.Generator) -> Doubles:
+    cumulative = decisions.probabilities.cumsum(1)
+    atoms = (cumulative[:, :-1] < random.random((len(decisions), 1)) * cumulative[:, -1:]).sum(1)
+    return np.asarray(decisions.values[np.arange(len(atoms)), atoms], np.float64)
+
+
+def _merged(values: NDArray[Any], masses: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    distinct, places = np.unique(values.ravel(), return_inverse=True)
+    return distinct, np.bincount(places, masses.ravel())

@@ -1,0 +1,90 @@
+"""Scores of sampled returns with their intervals, and how far a forecast lies from the returns."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import stats
+
+from tailwise.decisions import Distribution, Doubles, Floats
+from tailwise.objectives import ChanceAbove, CVaR, Objective, UpperCVaR, VaR
+from tailwise.results import Estimate
+
+CONFIDENCE = 0.95
+RESAMPLES = 1000
+# With fewer episodes in the part that an objective looks at, an interval would mislead.
+FEWEST_IN_TAIL = 20
+
+
+def episodes_needed(objective: Objective) -> int:
+    share = 1.0
+    if isinstance(objective, CVaR | VaR):
+        share = objective.level
+    elif isinstance(objective, UpperCVaR):
+        share = 1 - objective.level
+    return math.ceil(round(FEWEST_IN_TAIL / max(share, 1e-12), 6))
+
+
+def estimate(objective: Objective, returns: Doubles) -> Estimate:
+    """Exact intervals for VaR and chances. For the rest, the percentile bootstrap."""
+    value = _scorer(objective, returns)(np.ones(len(returns)))
+    if len(returns) < episodes_needed(objective):
+        return Estimate(value=value)
+    if isinstance(objective, ChanceAbove):
+        above = int((returns > objective.level).sum())
+        low, high = stats.binomtest(above, len(returns)).proportion_ci(CONFIDENCE)
+    elif isinstance(objective, VaR):
+        test = stats.quantile_test(returns, p=min(objective.level, 1 - 1e-12))
+        low, high = test.confidence_interval(CONFIDENCE)
+    else:
+        low, high = _bootstrap(_scorer(objective, returns), len(returns))
+    if math.isnan(low + high):
+        return Estimate(value=value)
+    return Estimate(value=value, low=low, high=high)
+
+
+def gain(objective: Objective, returns: Doubles, baseline: Doubles) -> Estimate:
+    """How much more `returns` score. Episodes of one seed are resampled together."""
+    ours, theirs = _scorer(objective, returns), _scorer(objective, baseline)
+    value = ours(np.ones(len(returns))) - theirs(np.ones(len(returns)))
+    if len(returns) < episodes_needed(objective):
+        return Estimate(value=value)
+    low, high = _bootstrap(lambda counts: ours(counts) - theirs(counts), len(returns))
+    return Estimate(value=value, low=low, high=high)
+
+
+def wasserstein(forecast: Distribution, values: Doubles, weights: Doubles | None = None) -> float:
+    """∫ |F − G| dz, between a forecast and the returns that followed."""
+    given = forecast.probabilities.astype(np.float64)
+    return float(stats.wasserstein_distance(forecast.values, values, given, weights))
+
+
+def ranks(
+    values: Floats, probabilities: Floats, returns: Doubles, random: np.random.Generator
+) -> Doubles:
+    """Each return's quantile in its own forecast: even on [0, 1] if the forecasts are right.
+
+    A return goes to the atom on either side, by nearness as in training, and then to a random
+    place within that atom's mass. Otherwise a likely return would look like a bad forecast.
+    """
+    rows = np.arange(len(returns))
+    below = (values[:, 1:-1] <= returns[:, None]).sum(1)
+    lower, upper = values[rows, below], values[rows, below + 1]
+    atom = below + (returns - lower > random.random(len(rows)) * (upper - lower))
+    cumulative = probabilities.cumsum(1, dtype=np.float64)
+    within = random.random(len(rows)) * probabilities[rows, atom]
+    return np.asarray((cumulative[rows, atom] - within) / cumulative[:, -1])
+
+
+def _scorer(objective: Objective, returns: Doubles) -> Callable[[Doubles], float]:
+    """From how many times each episode counts, to the score."""
+    values, places = np.unique(returns, return_inverse=True)
+    return lambda counts: float(objective.score(values, np.bincount(places, counts, len(values))))
+
+
+def _bootstrap(statistic: Callable[[Doubles], float], episodes: int) -> tuple[float, float]:
+    random = np.random.default_rng(0)
+    draws = (random.integers(episodes, size=episodes) for _ in range(RESAMPLES))
+    scores = [statistic(np.bincount(drawn, minlength=episodes).astype(float)) for drawn in draws]
+    low, high = np.quantile(scores, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(low), float(high)

@@ -1,0 +1,116 @@
+"""From sampled episodes to the figures of an evaluation, and what a reader must know of them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tailwise.decisions import Description
+from tailwise.objectives import MEAN, CVaR, Objective, VaR, parse_objective
+from tailwise.results import Evaluation, Measure, Trial
+from tailwise_training.evaluation import statistics
+from tailwise_training.evaluation.sampling import Sample
+
+USUAL_LEVEL = 0.1
+# A forecast is called wrong when it lies this far outside the interval: in deviations of the
+# neutral returns, or for a chance, in probability.
+WRONG_BY = 0.1
+WRONG_CHANCE_BY = 0.03
+
+
+def summarise(
+    model: Description, samples: Sequence[Sample], environment: str, seed: int
+) -> Evaluation:
+    """The first sample is the neutral policy's."""
+    neutral, level = samples[0], common_level(samples)
+    trials = tuple(_trial(sample, neutral, level) for sample in samples)
+    notes = [*_too_few(trials, len(neutral.returns)), *_time_limits(samples)]
+    for trial in trials:
+        notes += _faults(trial, _spread(neutral))
+    return Evaluation(
+        environment=environment,
+        discount=model.discount,
+        horizon=model.horizon,
+        episodes=len(neutral.returns),
+        seed=seed,
+        trials=trials,
+        notes=tuple(notes),
+    )
+
+
+def common_level(samples: Sequence[Sample]) -> float:
+    """The tail at which trials are compared: the usual one if it was asked for, else the first."""
+    levels = [s.objective.level for s in samples if isinstance(s.objective, CVaR | VaR)]
+    return USUAL_LEVEL if USUAL_LEVEL in levels or not levels else levels[0]
+
+
+def _trial(sample: Sample, neutral: Sample, level: float) -> Trial:
+    own = sample.objective
+    level = own.level if isinstance(own, CVaR | VaR) else level
+    measured = dict.fromkeys([own, MEAN, CVaR(worst=level), VaR(worst=level)])
+    error = statistics.wasserstein(sample.forecast, sample.returns) / _spread(neutral)
+    return Trial(
+        objective=str(own),
+        scope=sample.scope,
+        measures=tuple(_measure(objective, sample, neutral) for objective in measured),
+        undiscounted=statistics.estimate(MEAN, sample.totals),
+        forecast_error=error if sample.was_promised else None,
+        cut=float(np.isfinite(sample.cut_weights).mean()),
+    )
+
+
+def _measure(objective: Objective, sample: Sample, neutral: Sample) -> Measure:
+    realised = statistics.estimate(objective, sample.returns)
+    gain = statistics.gain(objective, sample.returns, neutral.returns)
+    return Measure(
+        objective=str(objective),
+        realised=realised,
+        forecast=sample.forecast.score(objective) if sample.was_promised else None,
+        neutral=realised.value - gain.value,
+        gain=gain,
+    )
+
+
+def _spread(neutral: Sample) -> float:
+    """Where returns hardly vary, a hundredth of their size stands in for their deviation."""
+    return float(max(neutral.returns.std(), np.abs(neutral.returns).mean() / 100)) or 1.0
+
+
+def _too_few(trials: Sequence[Trial], episodes: int) -> Iterator[str]:
+    short: dict[int, dict[str, None]] = {}
+    for measure in (measure for trial in trials for measure in trial.measures):
+        needed = statistics.episodes_needed(parse_objective(measure.objective))
+        if needed > episodes:
+            short.setdefault(needed, {})[measure.objective] = None
+    for needed, names in short.items():
+        yield (
+            f"Too few episodes for {' and '.join(names)}: {episodes:,} were played, and an "
+            f"interval needs {needed:,}. Do not rely on those figures."
+        )
+
+
+def _time_limits(samples: Sequence[Sample]) -> Iterator[str]:
+    weights = np.concatenate([sample.cut_weights for sample in samples])
+    cut = weights[np.isfinite(weights)]
+    if len(cut):
+        yield (
+            f"A time limit cut {len(cut) / len(weights):.1%} of the episodes. The model's return "
+            "goes on past a time limit, so the rest of each, which carries up to "
+            f"{cut.max():.2g} of the weight, is drawn from its own forecast and is not checked. "
+            "Undiscounted totals stop at the cut."
+        )
+
+
+def _faults(trial: Trial, spread: float) -> Iterator[str]:
+    own = trial.measures[0]
+    if own.gain.high is not None and own.gain.high < 0:
+        yield f"{trial.label} scored worse on its own objective than acting for the mean did."
+    realised, forecast = own.realised, own.forecast
+    if forecast is None or realised.low is None or realised.high is None:
+        return
+    slack = WRONG_CHANCE_BY if own.objective.startswith("chance") else WRONG_BY * spread
+    if not realised.low - slack <= forecast <= realised.high + slack:
+        way = "high" if forecast > realised.high else "low"
+        yield (
+            f"The forecast for {trial.label} is too {way}: "
+            f"{forecast:.4g}, against {realised.low:.4g} to {realised.high:.4g} realised."
+        )
