@@ -1,5 +1,7 @@
 """Tiny environments with one quirk each, as `tests.environments:NAME-v0`."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
@@ -139,6 +141,33 @@ def mixed_stakes(step, state, action):
     return [Outcome(0.5, -2), Outcome(0.5, 6)] if action else [Outcome(1, 1)]
 
 
+def table_game(step, state, action, disaster=0.5):
+    """What the known model `table` forecasts."""
+    bold = [Outcome(disaster, -10), Outcome(1 - disaster, 20)]
+    return [[Outcome(1, 1)], [Outcome(0.5, 0), Outcome(0.5, 4)], bold][action]
+
+
+def detour(step, state, action):
+    """Action 1 takes a gamble that worsens with time. Action 0 at every step earns a sure 1."""
+    if state == 1:
+        return [Outcome(1, 0, 1)]
+    gamble = [Outcome(0.5, -4 - step, 1), Outcome(0.5, 12 - step, 1)]
+    return gamble if action else [Outcome(1, step == 7)]
+
+
+class Casino(gymnasium.Env):
+    """It never ends. Action 0 pays −1, action 1 pays 1, and action 2 pays −2 or 6, evenly."""
+
+    observation_space, action_space = Discrete(1), Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, [-1, 1, 8 * self.np_random.integers(2) - 2][action], False, False, {}
+
+
 def _raise(observation, reward):
     raise KeyError("no such warehouse")
 
@@ -163,8 +192,13 @@ for name, make in {
     "OutsideItsSpace": lambda: Steady(observations=Discrete(2)),
     "Tiers": lambda: TabularEnv(TabularTask(4, 3, 2, tiers)),
     "MixedStakes": lambda: TabularEnv(TabularTask(2, 2, 2, mixed_stakes)),
+    "TableGame": lambda: TabularEnv(TabularTask(1, 1, 3, table_game)),
+    "RiggedGame": lambda: TabularEnv(TabularTask(1, 1, 3, partial(table_game, disaster=0.7))),
+    "Detour": lambda: TabularEnv(TabularTask(8, 2, 2, detour)),
+    "Casino": Casino,
     "Match": Match,
     "Aim": Aim,
     "LateJackpot": lambda: TabularEnv(TabularTask(5, 6, 2, late_jackpot)),
 }.items():
     gymnasium.register(f"{name}-v0", make)
+gymnasium.register("ShortCasino-v0", Casino, max_episode_steps=5)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from benchmarks.processes import ROOT
 
-from tailwise import CVaR, InvalidArgument, NotFound, TailwiseError, load
+from tailwise import CVaR, EpisodeStep, InvalidArgument, NotFound, TailwiseError, load
 from tailwise.bundle import Bundle
 from tailwise.errors import BadBundle
 from tailwise.policy import LocalPolicy
@@ -40,7 +40,7 @@ WRONG_EXAMPLE = {"observation": [0, 0], "means": [1, 2, 6], "deviations": [0, 2,
         (lambda f: (f / "manifest.json").unlink(), "cannot read manifest.json"),
         (lambda f: (f / "manifest.json").write_text('{"format_v'), "manifest.json is damaged"),
         (lambda f: edit_manifest(f, discount=2), "discount"),
-        (lambda f: edit_manifest(f, format_version=2, atoms=None), "format 2.*Upgrade"),
+        (lambda f: edit_manifest(f, format_version=3, atoms=None), "format 3.*Upgrade"),
         (lambda f: edit_manifest(f, examples=[WRONG_EXAMPLE]), "misses a stored example by 1"),
         (lambda f: edit_manifest(f, atoms=6), "shape"),
         (lambda f: edit_manifest(f, action_space={"kind": "discrete", "n": 2}), "shape"),
@@ -57,6 +57,40 @@ def test_a_bundle_of_format_1_opens():
     policy = load(ROOT / "tests" / "stored" / "format-1")
     assert policy.manifest.format_version == 1
     assert [policy.act([2, 0], objective).score for objective in ("mean", CVaR(0.5))] == [7, 3]
+    assert (policy.describe().episode_objectives, policy.describe().evaluation) == ((), None)
+
+
+def test_a_bundle_of_format_2_opens():
+    policy = load(ROOT / "tests" / "stored" / "format-2")
+    about = policy.describe()
+    assert (policy.manifest.format_version, about.horizon) == (2, 2)
+    assert about.evaluation.trials[1].label == "cvar:0.1, whole episode"
+    tokens = [policy.episode(CVaR(0.5)).act([0, 0]).progress.token] * 2
+    steps = list(map(EpisodeStep, tokens, [0, 4]))
+    assert policy.act_batch([[1, 1]] * 2, CVaR(0.5), episodes=steps).actions.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: (f / "plan.onnx").unlink(), "cannot read plan.onnx"),
+        (lambda f: (f / "plan.onnx").write_bytes(b""), "plan.onnx does not match its checksum"),
+        (lambda f: edit_manifest(f, horizon=None), "fails on its stored examples"),
+        (lambda f: edit_plan_example(f, costs=[1e6, 1e6]), "misses the costs"),
+        (lambda f: edit_plan_example(f, means=[50, 50]), "misses a stored example"),
+    ],
+)
+def test_a_damaged_plan_never_answers(tmp_path, damage, message):
+    folder = Path(shutil.copytree(ROOT / "tests" / "stored" / "format-2", tmp_path / "copy"))
+    damage(folder)
+    with pytest.raises(BadBundle, match=message):
+        load(folder)
+
+
+def edit_plan_example(folder, **changes):
+    plan = json.loads((folder / "manifest.json").read_text())["plan"]
+    plan["examples"][0] |= changes
+    edit_manifest(folder, plan=plan)
 
 
 def test_folders_name_their_models(copy, tmp_path, monkeypatch):

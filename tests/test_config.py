@@ -26,12 +26,20 @@ def test_a_file_is_read_as_people_save_it_and_flags_win(tmp_path, name, content)
     assert resolve(tmp_path, content, name, steps=7).steps == 7
 
 
+@pytest.mark.parametrize("typed", ["false", "False", "no", "off", "0", "' FALSE '"])
+def test_a_switch_is_read_as_people_type_it(tmp_path, typed):
+    assert resolve(tmp_path, f"episode-risk: {typed}").episode_risk is False
+    assert resolve(tmp_path, f"episode-risk: {typed}", episode_risk=True).episode_risk is True
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("gama: 1", "'gama' is not a setting of dpo. Did you mean 'gamma'"),
         ("gamma: 0,99", "gamma: got '0,99'"),
         ("gamma: true", "gamma: got True"),
+        ("episode_risk: maybe", "episode_risk: got 'maybe'"),
+        ("horizon: true", "horizon: got True"),
         ("gamma:", "gamma: got nothing"),
         ("steps: 1.5", "steps: got 1.5"),
         ("steps: 1\nsteps: 2", "duplicate key"),

@@ -1,33 +1,20 @@
 """Tiny tasks that an agent must learn, judged through the exported model."""
 
-from functools import cache
-
 import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from benchmarks.episodes import sample
 from benchmarks.variants import Variant, with_rewards
 
 from tailwise import CVaR, Mean, VaR
 from tailwise.policy import LocalPolicy
-from tailwise_training.environment import action_space, open_envs
-from tailwise_training.evaluation import episode_totals, wasserstein
-from tailwise_training.settings import SETTINGS
+from tailwise_training.environment import action_space
+from tailwise_training.evaluation.statistics import wasserstein
 from tailwise_training.tasks.solver import exact_returns, neutral_rule
 from tailwise_training.tasks.tabular import TABULAR_TASKS
-from tailwise_training.training import Training
-
-
-@cache
-def train(agent, env_id, **given):
-    settings = SETTINGS[agent](**{"device": "cpu", "steps": 6000, "envs": 16} | given)
-    with open_envs(env_id, settings.copies) as envs:
-        return Training(agent, env_id, envs, settings).run(lambda steps, metrics: None)
-
-
-def learn(agent, env_id, **given):
-    return LocalPolicy(train(agent, env_id, **given), "learnt", "1")
+from tests.training import learn, train
 
 
 @pytest.mark.parametrize(
@@ -98,7 +85,7 @@ def test_float64_action_bounds_round_inwards():
 def test_discrete_spaces_may_start_anywhere():
     policy = learn("c51", "tests.environments:Match-v0", steps=3000)
     assert policy.act_batch([-1, 0, 1]).actions.tolist() == [9, 10, 11]
-    assert episode_totals(policy, "tests.environments:Match-v0", range(600)).tolist() == [1] * 600
+    assert sample(policy, 600, Mean()).totals.tolist() == [1] * 600
 
 
 def test_one_dpo_model_is_bold_for_the_mean_and_careful_for_cvar():
@@ -123,7 +110,8 @@ def test_dpo_aims_within_uneven_bounds_with_each_weighting(weighting):
 )
 def test_one_seed_gives_one_model(agent, env_id):
     first, again, other = (
-        train.__wrapped__(agent, env_id, steps=1000, seed=seed) for seed in (1, 1, 2)
+        train.__wrapped__(agent, env_id, steps=500, seed=seed, episode_risk=seed == 1)
+        for seed in (1, 1, 2)
     )
     assert first == again
     assert first.graph != other.graph
@@ -135,6 +123,7 @@ def test_one_seed_gives_one_model(agent, env_id):
 def test_cuda(agent, task, serve_on):
     if serve_on == "cuda" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         pytest.skip("needs onnxruntime-gpu")
-    bundle = train(agent, f"tailwise/{task}-v0", gamma=1, steps=38_400, envs=64, device="cuda")
-    decision = LocalPolicy(bundle, "learnt", "1", serve_on).act([0, 0])
-    assert decision.score == pytest.approx({"c51": 4, "dpo": 2}[agent], abs=0.4)
+    given = {"gamma": 1, "steps": 38_400, "envs": 32, "device": "cuda", "episode_risk": True}
+    policy = LocalPolicy(train(agent, f"tailwise/{task}-v0", **given), "learnt", "1", serve_on)
+    assert policy.act([0, 0]).score == pytest.approx({"c51": 4, "dpo": 2}[agent], abs=0.4)
+    assert policy.episode(CVaR(0.25)).act([0, 0]).score == pytest.approx(1, abs=0.4)

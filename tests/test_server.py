@@ -20,7 +20,7 @@ from tailwise.v1 import policy_pb2 as pb
 from tailwise.v1.policy_pb2_grpc import PolicyServiceStub
 
 INVALID = grpc.StatusCode.INVALID_ARGUMENT
-UNIMPLEMENTED = grpc.StatusCode.UNIMPLEMENTED
+NO_PLAN = grpc.StatusCode.FAILED_PRECONDITION
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ REFUSALS = [
     ({"model": ""}, INVALID, "model: got none, want one of those served: dial, table"),
     ({"model": "chair"}, grpc.StatusCode.NOT_FOUND, "dial, table, dial/1, table/10, table/2"),
     ({"model": "é" * 50_000}, grpc.StatusCode.NOT_FOUND, "dial, table"),
-    ({"episode": {}}, UNIMPLEMENTED, "episode: "),
+    ({"episode": {}}, NO_PLAN, "without --no-episode-risk"),
 ]
 
 
@@ -108,7 +108,8 @@ def test_an_array_that_all_rows_share_is_sent_once(stub):
         ({"objectives": [{"mean": {}}] * 3}, INVALID, "objectives: got 3"),
         ({"action_masks": [True] * 3}, INVALID, "action_masks: got 3 flags, want 6"),
         ({"action_masks": [True] * 3 + [False] * 3}, INVALID, "action_masks, row 1"),
-        ({"episodes": [{}, {}]}, UNIMPLEMENTED, "episodes: "),
+        ({"episodes": [{}, {}]}, NO_PLAN, "has no plan"),
+        ({"episodes": [{}]}, INVALID, "episodes: got 1, want none, or one per row"),
         ({"observations": [0] * 200_002}, grpc.StatusCode.RESOURCE_EXHAUSTED, "100,001 rows"),
     ],
 )

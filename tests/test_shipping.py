@@ -4,14 +4,16 @@ import os
 import subprocess
 import sys
 import zipfile
+from itertools import chain
 
 import pytest
+from benchmarks.episodes import tabular_episodes
 from benchmarks.learning import tabular, two_peaks
 from benchmarks.processes import ROOT, serving
 from benchmarks.report import Figure
 from benchmarks.variants import Variant
 
-from tailwise import Client
+from tailwise import Client, load
 from tailwise_training.tasks.tabular import TABULAR_TASKS
 
 
@@ -23,17 +25,19 @@ def shipped():
 
 @pytest.mark.parametrize("name", ["inventory", "route", "two-peaks"])
 def test_a_shipped_model_meets_its_targets_and_its_command_is_given(shipped, name):
-    policy = shipped.policy(name)
-    task = TABULAR_TASKS.get(name.title())
-    for measure, value, target in tabular(Variant(task), policy) if task else two_peaks(policy):
+    policy, task = shipped.policy(name), Variant(TABULAR_TASKS.get(name.title()))
+    exact = chain(tabular(task, policy), tabular_episodes(task, policy))
+    for measure, value, target in exact if task.task else two_peaks(policy):
         assert Figure(name, measure, runs=[value], **target).met, (measure, value)
-    assert f"--name {name} --out models" in (ROOT / "models" / "README.md").read_text()
+    command = load(ROOT / "models" / name).manifest.origin.command
+    assert f"{command} --name {name} --out models" in (ROOT / "models" / "README.md").read_text()
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    assert (tmp_path / "site/tailwise_training/evaluation/report.html").exists()
     script = (
         "import sys, gymnasium, tailwise.client, tailwise_training.tasks.solver as solver;"
         "observation, _ = gymnasium.make('tailwise/Route-v0').reset();"

@@ -19,7 +19,7 @@ from benchmarks.processes import TAILWISE, serving
 from tailwise import Client, NotFound, load
 from tailwise.registry import Registry
 
-QUICK = ["--steps", "600", "--envs", "4", "--device", "cpu"]
+QUICK = ["--steps", "600", "--envs", "4", "--device", "cpu", "--no-episode-risk"]
 TINY = ["train", "c51", "tailwise/SecondChance-v0", *QUICK, "--gamma", "1", "--name", "tiny"]
 
 
@@ -47,7 +47,7 @@ def test_train_register_promote_and_serve(cli, tmp_path, monkeypatch):
     awkward = tmp_path / "my runs 100%41 #1?"
     awkward.mkdir()
     monkeypatch.chdir(awkward)
-    result = cli(*TINY, "--out", "models", "--json")
+    result = cli(*TINY, "--episode-risk", "--out", "models", "--json")
     first = json.loads(result.stdout)
     assert (first["uri"], first["path"]) == ("models:/tiny/1", "models/tiny/1")
     assert "undiscounted return" in result.stderr
@@ -55,8 +55,17 @@ def test_train_register_promote_and_serve(cli, tmp_path, monkeypatch):
     assert (run.info.status, run.data.params["gamma"]) == ("FINISHED", "1.0")
     assert len(Registry().client.get_metric_history(run.info.run_id, "undiscounted_return")) > 10
     assert load("models:/tiny/1").manifest == load("models/tiny").manifest
+    evaluation = load("models/tiny").describe().evaluation
+    assert evaluation.model_dump(mode="json") == first["evaluation"]
+    realised = run.data.metrics["episode/cvar_0.1/realised cvar_0.1"]
+    assert realised == evaluation.trials[1].measures[0].realised.value
 
-    assert "Registered models:/tiny/2, with discount 1" in cli(*TINY, "--seed", "1").stdout
+    said = cli(*TINY, "--seed", "1").stdout
+    assert "Registered models:/tiny/2, with discount 1" in said
+    assert "cvar:0.1, repeated" in said
+    assert "--no-episode-risk" in load("models:/tiny/2").manifest.origin.command
+    evaluated = cli("evaluate", "tiny/1", "--episodes", "50", "--json")
+    assert json.loads(evaluated.stdout)["report"] == "tiny-1.html"
     with pytest.raises(NotFound, match="tailwise promote tiny/2"):
         load("models:/tiny@champion")
     assert cli("promote", "tiny/2").stdout == "models:/tiny@champion is now version 2.\n"
@@ -86,7 +95,7 @@ def test_train_register_promote_and_serve(cli, tmp_path, monkeypatch):
         ("c51 tests.environments:HugeReward-v0", "gave the reward 1e+300"),
         ("c51 tests.environments:NanObservation-v0", "gave the observation nan"),
         ("c51 tests.environments:Raising-v0", "raised KeyError: 'no such warehouse'"),
-        ("c51 tests.environments:Truncated-v0 --gamma 1", "Use a discount such as --gamma 0.99"),
+        ("c51 tests.environments:Truncated-v0 --gamma 1", "end the return there with --horizon 3"),
         ("c51 tests.environments:Endless-v0 --gamma 1", "ended no episode"),
         ("c51 tests.environments:MayStay-v0 --gamma 1", "ended no episode"),
         ("c51 tests.environments:TwoRewards-v0", "the reward is [1.0, 1.0]"),
@@ -120,6 +129,8 @@ def test_an_episode_that_ends_both_ways_has_terminated(cli):
         ("c51 tests.environments:OutsideItsSpace-v0", "is not in Discrete(2)"),
         ("dpo tests.environments:Unbounded-v0", "unbounded"),
         ("c51 CartPole-v1 --name ../up", "--name: got '../up'"),
+        ("c51 CartPole-v1 --horizon 501", "Train with --horizon 500 or less"),
+        ("c51 CartPole-v1 --horizon 0", "--horizon: got 0"),
         ("c51 CartPole-v1 --gamma 1.5", "--gamma: got 1.5"),
         ("c51 CartPole-v1 --gamma nan", "--gamma: got nan"),
         pytest.param(
@@ -140,6 +151,14 @@ def test_a_mistake_is_refused_before_anything_is_created(cli, tmp_path, words, m
 def test_a_folder_from_another_registry_is_not_overwritten(cli):
     Path("models/tiny/1").mkdir(parents=True)
     assert "models/tiny/1 comes from another registry" in cli(*TINY, "--out", "models").stderr
+
+
+@pytest.mark.usefixtures("prepared")
+def test_a_model_whose_evaluation_fails_is_kept(cli, caplog):
+    result = cli("train", "c51", "tests.environments:Raising-v0", *QUICK, "--steps", "320")
+    assert result.exit_code == 0
+    assert "kept, with no evaluation" in caplog.text
+    assert load("models:/Raising-v0").describe().evaluation is None
 
 
 @pytest.mark.usefixtures("prepared")

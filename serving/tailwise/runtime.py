@@ -49,7 +49,26 @@ class Runtime:
         """Refuse a graph that does not give the answers it gave when it was exported."""
         with _on_examples():
             outputs = self.run(_observations(manifest, manifest.examples))
-            _compare(outputs, manifest.examples, manifest.action_space, manifest.atoms)
+            self._compare(outputs, manifest.examples, manifest.action_space, manifest.atoms)
+
+    @staticmethod
+    def steady(actions: Space) -> slice:
+        """The weighed actions whose outputs rounding cannot change much."""
+        return slice(None)
+
+    def _compare(
+        self, outputs: list[Floats], examples: Sequence[Example], space: Space, atoms: int
+    ) -> None:
+        values, probabilities, *proposals = outputs
+        wanted = np.array([(example.means, example.deviations) for example in examples])
+        weighed = len(examples), space.n if isinstance(space, Discrete) else wanted.shape[-1]
+        lengths = [atoms] + [space.size] * isinstance(space, Box)
+        shapes = [output.shape for output in (probabilities, *proposals)]
+        if shapes != [(*weighed, length) for length in lengths]:
+            raise BadBundle(f"the graph's outputs have shapes {shapes}. {_MISMATCH}")
+        misses = np.abs(moments(values, probabilities) - wanted.swapaxes(0, 1))
+        if not (misses[..., self.steady(space)] <= tolerance(values)).all():
+            raise BadBundle(f"the graph misses a stored example by {misses.max():.3g}. {_MISMATCH}")
 
 
 class PlanRuntime(Runtime):
@@ -70,27 +89,20 @@ class PlanRuntime(Runtime):
                 np.array([[example.target] for example in examples], np.float32),
                 np.ones(wanted.shape, np.bool_),
             )
-            _compare(outputs, examples, manifest.action_space, manifest.plan.atoms)
-            if not (np.abs(costs - wanted) <= cost_tolerance(wanted)).all():
+            self._compare(outputs, examples, manifest.action_space, manifest.plan.atoms)
+            misses = np.abs(costs - wanted)[:, self.steady(manifest.action_space)]
+            if not (misses <= cost_tolerance(wanted)).all():
                 raise BadBundle(f"the plan misses the costs of a stored example. {_MISMATCH}")
+
+    @staticmethod
+    def steady(actions: Space) -> slice:
+        # The first Box action is the best of several for the mean, and those often nearly tie.
+        return slice(isinstance(actions, Box), None)
 
 
 def _observations(manifest: Manifest, examples: Sequence[Example]) -> Floats:
     rows = np.array([example.observation for example in examples], np.float32)
     return rows.reshape(len(examples), manifest.observation_space.size + bool(manifest.horizon))
-
-
-def _compare(outputs: list[Floats], examples: Sequence[Example], space: Space, atoms: int) -> None:
-    values, probabilities, *proposals = outputs
-    wanted = np.array([(example.means, example.deviations) for example in examples])
-    weighed = len(examples), space.n if isinstance(space, Discrete) else wanted.shape[-1]
-    lengths = [atoms] + [space.size] * isinstance(space, Box)
-    shapes = [output.shape for output in (probabilities, *proposals)]
-    if shapes != [(*weighed, length) for length in lengths]:
-        raise BadBundle(f"the graph's outputs have shapes {shapes}. {_MISMATCH}")
-    misses = np.abs(moments(values, probabilities) - wanted.swapaxes(0, 1))
-    if not (misses <= tolerance(values)).all():
-        raise BadBundle(f"the graph misses a stored example by {misses.max():.3g}. {_MISMATCH}")
 
 
 @contextmanager

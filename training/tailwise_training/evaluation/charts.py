@@ -79,7 +79,7 @@ def calibration(played: Played) -> Figure:
         axes.plot(levels, levels, color=_INK, linewidth=0.7)
         for (trial, sample), colour in zip(played, _colours(played), strict=True):
             if sample.was_promised:
-                below = np.searchsorted(np.sort(sample.ranks), levels) / episodes
+                below = np.searchsorted(np.sort(sample.ranks, None), levels) / sample.ranks.size
                 axes.plot(levels, below, color=colour, label=trial.label)
         axes.set_title("All returns" if most == 1 else "The lower tail", loc="left", fontsize=10)
         axes.set_xlabel("Promised quantile")

@@ -12,6 +12,7 @@ from tailwise.results import Estimate
 
 CONFIDENCE = 0.95
 RESAMPLES = 1000
+RANK_DRAWS = 16
 # With fewer episodes in the part that an objective looks at, an interval would mislead.
 FEWEST_IN_TAIL = 20
 
@@ -62,18 +63,19 @@ def wasserstein(forecast: Distribution, values: Doubles, weights: Doubles | None
 def ranks(
     values: Floats, probabilities: Floats, returns: Doubles, random: np.random.Generator
 ) -> Doubles:
-    """Each return's quantile in its own forecast: even on [0, 1] if the forecasts are right.
+    """Draws of each return's quantile in its own forecast: even on [0, 1] if those are right.
 
     A return goes to the atom on either side, by nearness as in training, and then to a random
     place within that atom's mass. Otherwise a likely return would look like a bad forecast.
     """
-    rows = np.arange(len(returns))
-    below = (values[:, 1:-1] <= returns[:, None]).sum(1)
+    rows, returns = np.arange(len(returns))[:, None], returns[:, None]
+    sides, places = random.random((2, len(rows), RANK_DRAWS))
+    below = (values[:, 1:-1] <= returns).sum(1, keepdims=True)
     lower, upper = values[rows, below], values[rows, below + 1]
-    atom = below + (returns - lower > random.random(len(rows)) * (upper - lower))
+    atoms = below + (returns - lower > sides * (upper - lower))
     cumulative = probabilities.cumsum(1, dtype=np.float64)
-    within = random.random(len(rows)) * probabilities[rows, atom]
-    return np.asarray((cumulative[rows, atom] - within) / cumulative[:, -1])
+    reached = cumulative[rows, atoms] - places * probabilities[rows, atoms]
+    return np.asarray(reached / cumulative[:, -1:])
 
 
 def _scorer(objective: Objective, returns: Doubles) -> Callable[[Doubles], float]:

@@ -31,8 +31,9 @@ RATE_FACTOR = 2.0
 TRANSITIONS = 256
 PROPOSER_STATES = 24
 REFIT_UPDATES = 300
-# Updates of the forecast to each of the critic.
+# Updates of the forecast to each of the critic. In a short run, as many as the critic's, up to this.
 FORECAST_SHARE = 0.24
+SHORT_FORECAST = 1200
 
 # Passes on so many items, and may show progress meanwhile.
 Counted = Callable[[Iterable[Tensor], int], Iterable[Tensor]]
@@ -88,8 +89,8 @@ class PlanLearner:
         planner, settings = self.online, self._settings
         planner.candidates.agent = agent
         forecast = Forecast(self._make_body(), planner.grid).to(planner.grid.points.device)
-        rounds = settings.steps / settings.copies
-        updates = math.ceil(FORECAST_SHARE * rounds * settings.updates)
+        critics = settings.updates * settings.steps / settings.copies
+        updates = math.ceil(max(FORECAST_SHARE * critics, min(critics, SHORT_FORECAST)))
         losses = learn_forecast(forecast, planner, self._replay, self._rate, updates)
         *_, last = counted(losses, updates)
         check_finite({"forecast_loss": last}, settings.steps)

@@ -72,6 +72,6 @@ def _order(held: Transitions, pairs: Tensor) -> Tensor:
 def _keys(rows: Tensor) -> Tensor:
     """A 64-bit hash of each float32 row. Sorting these is far quicker than unique(dim=0)."""
     generator = torch.Generator().manual_seed(0)
-    factors = 2 * torch.randint(2**62, (rows.shape[1],), generator=generator) + 1
+    factors = 2 * torch.randint(2**62, (rows.shape[1],), generator=generator, device="cpu") + 1
     words = rows.float().contiguous().view(torch.int32)
     return torch.cat([(part * factors.to(rows.device)).sum(1) for part in words.split(8192)])

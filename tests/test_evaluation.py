@@ -1,0 +1,149 @@
+"""`tailwise evaluate`, on a model whose distributions are known, and its statistics."""
+
+import json
+import re
+import shutil
+from base64 import b64decode
+from pathlib import Path
+
+import numpy as np
+import pytest
+from benchmarks.processes import ROOT
+from mlflow.artifacts import load_text
+from scipy import stats
+
+from tailwise import ChanceAbove, CVaR, Mean, MeanVariance, VaR
+from tailwise.registry import Registry
+from tailwise_training.evaluation import statistics
+
+GAME = "tests.environments:TableGame-v0"
+
+
+@pytest.mark.parametrize(
+    ("objective", "truth"),
+    [
+        (Mean(), 0),
+        (CVaR(0.1), -stats.norm.pdf(stats.norm.ppf(0.1)) / 0.1),
+        (VaR(0.1), stats.norm.ppf(0.1)),
+        (MeanVariance(0.5), -0.5),
+        (ChanceAbove(2.5), stats.norm.sf(2.5)),
+    ],
+    ids=str,
+)
+def test_an_interval_holds_the_truth_as_often_as_it_says(objective, truth, monkeypatch):
+    monkeypatch.setattr(statistics, "RESAMPLES", 200)
+    samples = np.random.default_rng(0).normal(size=(200, 400))
+    found = [statistics.estimate(objective, sample) for sample in samples]
+    assert 0.89 <= np.mean([e.low <= truth <= e.high for e in found]) <= 0.995
+
+
+def test_no_failure_seen_is_not_proof_of_none():
+    sure = statistics.estimate(ChanceAbove(0), np.ones(100))
+    assert (sure.value, sure.low) == (1, pytest.approx(0.025 ** (1 / 100)))
+
+
+def test_a_gain_pairs_the_episodes_of_each_seed():
+    luck = np.random.default_rng(0).normal(0, 100, 500)
+    gain = statistics.gain(CVaR(0.1), luck + 1, luck)
+    assert (gain.low, gain.value, gain.high) == pytest.approx((1, 1, 1))
+
+
+def test_ranks_are_even_for_a_right_forecast_of_few_values_and_not_for_a_hopeful_one():
+    rng, values = np.random.default_rng(0), np.tile(np.float32([-10, 0, 1]), (4000, 1))
+    returns = rng.choice([-10.0, 1], 4000, p=[0.2, 0.8])
+    right, hopeful = (
+        statistics.ranks(values, np.tile(np.float32([p, 0, 1 - p]), (4000, 1)), returns, rng)
+        for p in (0.2, 0.1)
+    )
+    assert [(right < level).mean() for level in (0.1, 0.6)] == pytest.approx([0.1, 0.6], abs=0.02)
+    assert (hopeful < 0.1).mean() == pytest.approx(0.2, abs=0.02)
+
+
+@pytest.fixture
+def evaluate(cli, models):
+    def run(*words, model=models / "table", env=GAME):
+        result = cli("evaluate", model, *(["--env", env] * bool(env)), "--no-log", "--json", *words)
+        return json.loads(result.stdout) if result.exit_code == 0 else result.stderr
+
+    return run
+
+
+def test_realised_scores_stand_beside_the_forecast_and_the_neutral_policy(evaluate):
+    result = evaluate("--objective", "cvar:0.25", "--episodes", "2000")
+    neutral, careful = result["trials"]
+    mean, cvar, var = neutral["measures"]
+    assert mean["realised"]["low"] < mean["forecast"] == 5 < mean["realised"]["high"]
+    assert (cvar["objective"], cvar["forecast"], var["realised"]["value"]) == (
+        "cvar:0.25",
+        -10,
+        -10,
+    )
+    own = careful["measures"][0]
+    assert (careful["scope"], own["forecast"]) == ("decision", None)
+    assert (own["realised"]["value"], own["neutral"], own["gain"]["low"]) == (1, -10, 11)
+    assert result["notes"] == []
+
+
+def test_a_wrong_forecast_and_too_few_episodes_are_said_aloud(evaluate):
+    result = evaluate("--objective", "cvar:0.01", env="tests.environments:RiggedGame-v0")
+    few, wrong = result["notes"]
+    assert "Too few episodes for cvar:0.01 and var:0.01" in few
+    assert "needs 2,000" in few
+    assert result["trials"][1]["measures"][0]["realised"]["low"] is None
+    assert "The forecast for mean (neutral) is too high: 5" in wrong
+
+
+def test_on_route_whole_episodes_gain_and_repeated_decisions_lose(evaluate):
+    words = "--objective", "cvar:0.5", "--scope", "both"
+    result = evaluate(*words, model=ROOT / "models" / "route", env=None)
+    _, whole, repeated = (trial["measures"][0]["gain"] for trial in result["trials"])
+    assert repeated["high"] < 0 < whole["low"]
+    assert result["notes"] == [
+        "cvar:0.5, repeated scored worse on its own objective than acting for the mean did."
+    ]
+
+
+def test_a_server_gives_the_same_figures(evaluate, server):
+    words = "--objective", "var:0.3", "--episodes", "150"
+    assert evaluate(*words, "--server", server.address, model="table") == evaluate(*words)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--scope episode", "has no plan"),
+        ("--env CartPole-v1", "which are not those of table/10"),
+        ("--env Absent-v0", "doesn't exist"),
+        ("--report absent/report.html", "not a folder that can be written to"),
+        ("--objective cvar:0.95", "ambiguous"),
+        ("--episodes 1000000", "not in the range"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(evaluate, tmp_path, words, message):
+    assert message in evaluate(*words.split())
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_one_episode_of_a_sure_return_still_makes_a_report(evaluate):
+    result = evaluate("--episodes", "1", "--objective", "chance-above:0")
+    assert [t["measures"][0]["realised"]["low"] for t in result["trials"]] == [None, None]
+
+
+def test_the_report_stands_alone_keeps_names_as_text_and_is_logged(cli, models):
+    name = "<script>{{7*7}}"
+    shutil.copytree(models / "table" / "2", Path(name, "2"))
+    result = cli("evaluate", name, "--env", GAME, "--report", "page.html")
+    assert "gain over neutral" in result.stdout
+    page = Path("page.html").read_text()
+    assert "&lt;script&gt;{{7*7}}/2" in page
+    assert "<script" not in page
+    sources = re.findall(r'(?:src|href)="([^"]*)"', page)
+    drawn = [
+        b64decode(s.removeprefix("data:image/svg+xml;base64,"), validate=True) for s in sources
+    ]
+    titles = b"Share of episodes", b"Mean return", b"Promised quantile"
+    assert all(title in picture for title, picture in zip(titles, drawn, strict=True))
+    registry, run = Registry(), result.stderr.split()[-1]
+    logged = registry.client.get_run(run)
+    assert load_text(f"{logged.info.artifact_uri}/page.html") == page
+    assert logged.data.metrics["decision/mean/forecast mean"] == 5
