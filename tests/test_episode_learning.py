@@ -119,8 +119,8 @@ def test_a_time_limit_does_not_pass_as_a_forecast_error(endless):
     assert "0.95 of the weight" in note
 
 
-def test_dpo_plans_stakes_that_its_single_decisions_would_not():
-    policy = learn("dpo", "tailwise/ContinuousBetting-v0", gamma=1, steps=14_400, envs=24)
+def test_one_dpo_model_is_careful_over_an_episode_and_bold_for_the_mean():
+    policy = learn("dpo", "tailwise/ContinuousBetting-v0", gamma=1, steps=24_000, envs=24)
     careful, bold = (sample(policy, 1000, o, "episode").returns for o in (CVaR(0.1), Mean()))
     assert np.sort(careful)[:100].mean() > -3
     assert bold.mean() > 5

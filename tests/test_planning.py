@@ -123,7 +123,7 @@ def test_a_safe_or_hopeless_target_goes_to_the_best_mean_whatever_the_noise():
 
 @given(st.floats(-FAR, FAR), st.floats(-3e38, 3e38), st.floats(0, 1))
 def test_a_target_never_overflows(target, reward, discount):
-    assert abs(next_target(target, reward, discount)) <= FAR
+    assert abs(next_target(target, reward, discount, weight=discount)) <= FAR
 
 
 def test_distinct_rows_tells_near_and_permuted_rows_apart():

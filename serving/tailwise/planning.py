@@ -11,6 +11,8 @@ from tailwise.objectives import KINDS, ChanceAbove, CVaR, MeanVariance, Objectiv
 
 # Dividing by γ at each step would overflow a target. One this far off is settled for good.
 FAR = 1e30
+# With less weight the rest of an episode cannot move its return, and the policy goes on earning.
+FADED = 1e-9
 
 EPISODE_KINDS = tuple(kind for kind in KINDS if kind is not UpperCVaR)
 
@@ -48,8 +50,9 @@ def plan_inputs(
     return table[:, :1].astype(np.int64), table[:, 1:2], table[:, 2:]
 
 
-def next_target(target: float, reward: float, discount: float) -> float:
-    ahead = (target - reward) / discount if discount else FAR
+def next_target(target: float, reward: float, discount: float, weight: float) -> float:
+    """`weight` is the discount on all that is still to come."""
+    ahead = (target - reward) / discount if weight > FADED else FAR
     return min(max(ahead, -FAR), FAR)
 
 

@@ -71,11 +71,9 @@ class Tokens:
                 f"episode: it has taken all {self._horizon} steps of the model's horizon. "
                 "Start a new episode."
             )
+        earned, weight = earned + weight * reward, weight * self._discount
         return Standing(
-            step + 1,
-            earned + weight * reward,
-            weight * self._discount,
-            next_target(target, reward, self._discount),
+            step + 1, earned, weight, next_target(target, reward, self._discount, weight)
         )
 
     def advance_all(

@@ -31,7 +31,7 @@ RATE_FACTOR = 2.0
 TRANSITIONS = 256
 PROPOSER_STATES = 24
 REFIT_UPDATES = 300
-# Updates of the forecast to each of the critic. In a short run, as many as the critic's, up to this.
+# Updates of the forecast to each of the critic. A short run gets one to each, up to this many.
 FORECAST_SHARE = 0.24
 SHORT_FORECAST = 1200
 
