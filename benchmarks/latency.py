@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
+from tempfile import TemporaryDirectory
 from timeit import timeit
 
 import grpc
@@ -12,7 +13,7 @@ import numpy as np
 
 from benchmarks.processes import ROOT, TAILWISE, serving
 from benchmarks.report import Figure, publish
-from tailwise import Client, load, wire
+from tailwise import Client, EpisodeStep, Policy, load, wire
 from tailwise.objectives import parse_objective
 from tailwise.runtime import INPUT
 from tailwise.v1 import policy_pb2, policy_pb2_grpc
@@ -42,6 +43,24 @@ def observations(rows: int) -> np.typing.NDArray[np.float32]:
     return np.random.default_rng(0).integers(0, 10, (rows, 2)).astype(np.float32)
 
 
+def episodes(name: str, place: str, policy: Policy) -> Iterator[Figure]:
+    first = partial(policy.act, [0, 0], CVAR, episode=EpisodeStep())
+    progress = first().progress
+    assert progress is not None
+    step = EpisodeStep(progress.token, 1.0)
+    single = partial(policy.act, [1, 0], CVAR)
+    many = partial(policy.act_batch, observations(256), CVAR)
+    later = partial(single, episode=step)
+    yield Figure(name, f"{place}: episode step, µs", runs=repeated(seconds, later, 500, times=1e6))
+    for what, call, plain, number in (
+        ("first step", first, single, 20),
+        ("later step", later, single, 20),
+        ("256 steps", partial(many, episodes=[step] * 256), many, 1),
+    ):
+        runs = repeated(ratio, call, plain, number)
+        yield Figure(name, f"{place}: {what}, × single decisions", runs=runs)
+
+
 def in_process(name: str, most: float) -> Iterator[Figure]:
     policy = load(MODELS / name)
     row = observations(1)
@@ -55,6 +74,7 @@ def in_process(name: str, most: float) -> Iterator[Figure]:
         bare = partial(policy.runtime.session.run, None, {INPUT: batch})
         runs = repeated(ratio, partial(policy.act_batch, batch, CVAR), bare, 1)
         yield Figure(name, f"`act_batch` of {rows}, × bare", runs=runs)
+    yield from episodes(name, "in-process", policy)
 
 
 def over_grpc(name: str, address: str) -> Iterator[Figure]:
@@ -66,6 +86,7 @@ def over_grpc(name: str, address: str) -> Iterator[Figure]:
             call = partial(policy.act_batch, observations(rows), CVAR)
             runs = repeated(seconds, call, 25_600 // rows, times=1e6 / rows)
             yield Figure(name, f"`Client` `act_batch` of {rows}, µs a row", runs=runs)
+        yield from episodes(name, "`Client`", policy)
     with grpc.insecure_channel(address) as channel:
         stub = policy_pb2_grpc.PolicyServiceStub(channel)
         objective = wire.encode_objective(CVAR)
@@ -95,6 +116,11 @@ def figures() -> Iterator[Figure]:
         yield from over_grpc("two-peaks", server.address)
         act = command("act", "inventory", "--observation", "0,0", "--server", server.address)
         yield Figure("CLI", "`act`, s", runs=repeated(seconds, act, 1))
+    with TemporaryDirectory() as scratch:
+        for count in 1000, 10_000:
+            words = f"--episodes={count}", f"--report={scratch}/report.html", "--no-log"
+            evaluate = command("evaluate", str(MODELS / "inventory"), *words)
+            yield Figure("CLI", f"`evaluate`, {count:,} episodes, s", runs=[seconds(evaluate, 1)])
     yield Figure("CLI", "`--help`, s", most=0.3, runs=repeated(seconds, command("--help"), 1))
     yield Figure(
         "CLI", "`serve` to first answer, s", most=1.5, runs=repeated(seconds_to_first_answer)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains a C51 and a DPO agent, registers and promotes them, serves both, and asks each one twice.
+# Trains a C51 and a DPO agent, registers and promotes them, serves both, and plays whole episodes.
 set -euo pipefail
 
 mkdir -p .demo
@@ -21,7 +21,7 @@ train_and_promote() {
 }
 
 train_and_promote stock c51 tailwise/Inventory-v0 --gamma 1 --steps 200000 --envs 32
-train_and_promote peaks dpo tailwise/TwoPeaks-v0 --gamma 1 --steps 64000 --envs 32
+train_and_promote peaks dpo tailwise/TwoPeaks-v0 --gamma 1 --steps 64000 --envs 32 --no-episode-risk
 
 serve=(tailwise serve models:/stock@champion models:/peaks@champion --port 0)
 printf '\n$ %s &\n' "${serve[*]}" >&2
@@ -36,7 +36,14 @@ done
 echo "$ready"
 export TAILWISE_SERVER=${ready##* }
 
-show tailwise act stock --observation 0,0 --objective mean --objective cvar:0.1
+cat <<'TEXT'
+
+Use an episode when the risk that matters is that of the total over many steps.
+Use a single decision when each choice stands alone, or to see the risk of one action.
+TEXT
+show python ../scripts/play_episode.py "$TAILWISE_SERVER" stock
+show tailwise evaluate stock --server "$TAILWISE_SERVER" --scope both --objective cvar:0.1 --report report.html
 show tailwise act peaks --observation 0,0 --objective mean --objective cvar:0.25
 
-printf '\nTo browse the runs: .venv/bin/mlflow ui --backend-store-uri sqlite:///.demo/mlflow.db\n'
+printf '\nOpen .demo/report.html for the pictures.\n'
+printf 'To browse the runs: .venv/bin/mlflow ui --backend-store-uri sqlite:///.demo/mlflow.db\n'

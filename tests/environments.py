@@ -147,6 +147,17 @@ def table_game(step, state, action, disaster=0.5):
     return [[Outcome(1, 1)], [Outcome(0.5, 0), Outcome(0.5, 4)], bold][action]
 
 
+class Unseeded(TabularEnv):
+    """Seeds itself once, and ignores the seed of `reset`."""
+
+    def __init__(self):
+        super().__init__(TabularTask(1, 1, 3, table_game))
+        super().reset(seed=42)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+
 def detour(step, state, action):
     """Action 1 takes a gamble that worsens with time. Action 0 at every step earns a sure 1."""
     if state == 1:
@@ -194,6 +205,8 @@ for name, make in {
     "MixedStakes": lambda: TabularEnv(TabularTask(2, 2, 2, mixed_stakes)),
     "TableGame": lambda: TabularEnv(TabularTask(1, 1, 3, table_game)),
     "RiggedGame": lambda: TabularEnv(TabularTask(1, 1, 3, partial(table_game, disaster=0.7))),
+    "NanGame": lambda: TabularEnv(TabularTask(1, 1, 3, lambda *_: [Outcome(1, np.nan)])),
+    "Unseeded": Unseeded,
     "Detour": lambda: TabularEnv(TabularTask(8, 2, 2, detour)),
     "Casino": Casino,
     "Match": Match,

@@ -45,6 +45,10 @@ def test_one_model_is_optimal_for_every_objective_at_any_scale(times, plus):
         assert objective.score(*realised) == pytest.approx(best, abs=1e-4 * min(spread, 1))
         first = policy.episode(objective).act([0, 0])
         assert wasserstein(first.distribution, *realised) < 0.1 * spread
+    if (plus / times).is_integer():
+        # A return of exactly 5 is not above 5, whichever way float32 rounds it.
+        on_a_return = policy.episode(ChanceAbove(2 * plus + 5 * times)).act([0, 0])
+        assert on_a_return.score == pytest.approx(0.5, abs=0.05)
     # Every return is above this, and gambling is then worth 1 more than the sure thing.
     safe = episode_returns(task, policy, ChanceAbove(2 * plus - 3 * times))
     assert risk.mean(*safe) == pytest.approx(2 * plus + 4 * times)
@@ -111,12 +115,13 @@ def test_a_time_limit_does_not_pass_as_a_forecast_error(endless):
     with open_envs("tests.environments:ShortCasino-v0", 100) as envs:
         played = Sampler(endless, envs).sample(Mean(), "decision", range(1000))
     evaluation = summarise(endless.describe(), [played], "", 0)
-    (trial,), (note,) = evaluation.trials, evaluation.notes
+    (trial,), (note, warning) = evaluation.trials, evaluation.notes
     assert trial.undiscounted.value == pytest.approx(10, abs=1)
     assert trial.measures[0].realised.value == pytest.approx(trial.measures[0].forecast, abs=4)
-    assert (trial.cut, trial.forecast_error < 0.15) == (1, True)
+    assert (trial.cut, trial.forecast_error) == (1, None)
     assert "cut 100.0% of the episodes" in note
-    assert "0.95 of the weight" in note
+    assert "0.95 of a policy's weight" in note
+    assert "no evidence" in warning
 
 
 def test_one_dpo_model_is_careful_over_an_episode_and_bold_for_the_mean():

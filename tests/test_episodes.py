@@ -28,6 +28,8 @@ from tailwise import (
 from tailwise.tokens import Standing, Tokens
 from tailwise.v1 import policy_pb2 as pb
 from tailwise.v1.policy_pb2_grpc import PolicyServiceStub
+from tailwise_training.tasks.solver import episode_returns
+from tailwise_training.tasks.tabular import TABULAR_TASKS
 
 TAIL = CVaR(0.1)
 OBJECTIVES = [Mean(), TAIL, VaR(0.2), MeanVariance(0.05), ChanceAbove(30)]
@@ -141,6 +143,12 @@ def test_a_first_step_sets_its_target_for_the_actions_that_are_allowed(open_poli
     assert [other.action for other in decision.alternatives] == [decision.action] == [2]
     assert decision.score < -48
     assert forced.token != free.token
+
+
+@pytest.mark.parametrize("objective", [CVaR(1e-4), VaR(1e-4), VaR(0.003), CVaR(0.01)], ids=str)
+def test_the_smallest_tails_take_the_sure_road(models, objective):
+    returns, _ = episode_returns(TABULAR_TASKS["Route"], load(models / "route"), objective)
+    assert returns.min() == -48
 
 
 def test_a_threshold_just_under_a_return_counts_that_return(open_policy):

@@ -12,9 +12,11 @@ from benchmarks.processes import ROOT
 from mlflow.artifacts import load_text
 from scipy import stats
 
-from tailwise import ChanceAbove, CVaR, Mean, MeanVariance, VaR
+from tailwise import ChanceAbove, CVaR, Distribution, Mean, MeanVariance, VaR, load
 from tailwise.registry import Registry
 from tailwise_training.evaluation import statistics
+from tailwise_training.evaluation.sampling import Sample
+from tailwise_training.evaluation.summary import summarise
 
 GAME = "tests.environments:TableGame-v0"
 
@@ -90,7 +92,18 @@ def test_a_wrong_forecast_and_too_few_episodes_are_said_aloud(evaluate):
     assert "Too few episodes for cvar:0.01 and var:0.01" in few
     assert "needs 2,000" in few
     assert result["trials"][1]["measures"][0]["realised"]["low"] is None
-    assert "The forecast for mean (neutral) is too high: 5" in wrong
+    assert "mean (neutral) is off: mean is too high, at 5 against" in wrong
+
+
+@pytest.mark.parametrize("level", [0, 10_000])
+def test_a_forecast_with_the_right_mean_and_the_wrong_tail_is_said_aloud(models, level):
+    returns = level + np.random.default_rng(0).normal(0, 10, 1000)
+    narrow = Distribution(np.float32([level - 1, level + 1]), np.float32([0.5, 0.5]))
+    played = Sample(Mean(), "decision", returns, returns, returns * np.nan, narrow, returns)
+    evaluation = summarise(load(models / "table").describe(), [played], GAME, 0)
+    (note,) = evaluation.notes
+    assert "is off: cvar:0.1 is too high" in note
+    assert evaluation.trials[0].forecast_error == pytest.approx(0.7, abs=0.05)
 
 
 def test_on_route_whole_episodes_gain_and_repeated_decisions_lose(evaluate):
@@ -113,6 +126,8 @@ def test_a_server_gives_the_same_figures(evaluate, server):
     [
         ("--scope episode", "has no plan"),
         ("--env CartPole-v1", "which are not those of table/10"),
+        ("--env tests.environments:Unseeded-v0", "it ignores its seed"),
+        ("--env tests.environments:NanGame-v0", "gave the reward nan on seed 0"),
         ("--env Absent-v0", "doesn't exist"),
         ("--report absent/report.html", "not a folder that can be written to"),
         ("--objective cvar:0.95", "ambiguous"),

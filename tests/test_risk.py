@@ -100,3 +100,9 @@ def test_each_row_may_have_its_own_level(measure):
 def test_torch_tensors_score_as_arrays_do(measure):
     tensors = map(torch.from_numpy, FIVE)
     assert measure(*tensors, 0.3).item() == pytest.approx(measure(*FIVE, 0.3))
+
+
+@pytest.mark.parametrize("threshold", [0.2, -0.7, 1e6 + 0.3])
+def test_a_value_on_the_threshold_is_not_above_it_by_rounding(threshold):
+    values = np.float32([threshold - 1, threshold, threshold + 1]).astype(np.float64)
+    assert risk.chance_above(values, np.ones(3), threshold) == pytest.approx(1 / 3)

@@ -130,6 +130,7 @@ def test_an_episode_that_ends_both_ways_has_terminated(cli):
         ("dpo tests.environments:Unbounded-v0", "unbounded"),
         ("c51 CartPole-v1 --name ../up", "--name: got '../up'"),
         ("c51 CartPole-v1 --horizon 501", "Train with --horizon 500 or less"),
+        ("c51 CartPole-v1 --horizon 250 --steps 400", "each of the 4 copies takes 100 steps"),
         ("c51 CartPole-v1 --horizon 0", "--horizon: got 0"),
         ("c51 CartPole-v1 --gamma 1.5", "--gamma: got 1.5"),
         ("c51 CartPole-v1 --gamma nan", "--gamma: got nan"),

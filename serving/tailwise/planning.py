@@ -13,6 +13,8 @@ from tailwise.objectives import KINDS, ChanceAbove, CVaR, MeanVariance, Objectiv
 FAR = 1e30
 # With less weight the rest of an episode cannot move its return, and the policy goes on earning.
 FADED = 1e-9
+# A plan cannot tell a smaller tail from its own noise, so it does best to plan for this one.
+FINEST_SHARE = 0.005
 
 EPISODE_KINDS = tuple(kind for kind in KINDS if kind is not UpperCVaR)
 
@@ -50,6 +52,11 @@ def plan_inputs(
     return table[:, :1].astype(np.int64), table[:, 1:2], table[:, 2:]
 
 
+def given_target(objective: Objective) -> float | None:
+    """A first target that the objective names itself. The plan chooses the others."""
+    return min(max(objective.level, -FAR), FAR) if isinstance(objective, ChanceAbove) else None
+
+
 def next_target(target: float, reward: float, discount: float, weight: float) -> float:
     """`weight` is the discount on all that is still to come."""
     ahead = (target - reward) / discount if weight > FADED else FAR
@@ -60,6 +67,8 @@ def _row(objective: Objective, target: float | None) -> tuple[Utility, float, fl
     """A level above 0 asks the plan to choose the target."""
     level = max(objective.level, 1 / FAR) if target is None else 0.0
     match objective:
+        case CVaR() | VaR() if objective.level < FINEST_SHARE:
+            return _row(CVaR(FINEST_SHARE), target)
         case CVaR() if objective.level < 1:
             return Utility.SHORTFALL, level, target or 0.0
         case VaR():
@@ -67,6 +76,6 @@ def _row(objective: Objective, target: float | None) -> tuple[Utility, float, fl
         case MeanVariance() if objective.level > 0:
             return Utility.SQUARE, level, target or 0.0
         case ChanceAbove():
-            return Utility.MISS, 0.0, objective.level if target is None else target
+            return Utility.MISS, 0.0, target or 0.0
     # The least shortfall from a target above every return is the best mean.
     return Utility.SHORTFALL, 0.0, FAR

@@ -24,7 +24,7 @@ from tailwise.decisions import (
 from tailwise.errors import TailwiseError
 from tailwise.inputs import Mask
 from tailwise.interface import Objectives, Policy
-from tailwise.objectives import MEAN, Mean, Objective, as_objective
+from tailwise.objectives import MEAN, ChanceAbove, Mean, Objective, as_objective
 from tailwise.planning import no_plan, plan_inputs
 from tailwise.runtime import Device, PlanRuntime, Runtime
 from tailwise.spaces import Discrete
@@ -169,7 +169,11 @@ class LocalPolicy(Policy):
             rows, *plan_inputs(each, targets), masks
         )
         earned, weights = np.array([earned, weights])[..., None, None]
-        whole = earned + weights * values, probabilities.astype(np.float64)
+        rest = weights * values
+        if any(chances := [isinstance(objective, ChanceAbove) for objective in objectives]):
+            # What was earned may cancel a value, and leave its rounding above a threshold of 0.
+            rest -= risk.VALUE_ROUNDING * np.abs(rest) * np.array(chances)[:, None, None]
+        whole = earned + rest, probabilities.astype(np.float64)
         means = risk.mean(*whole)
         self._check_finite(means + costs + planned)
         progress = [

@@ -27,6 +27,11 @@ class Measure(BaseModel, frozen=True):
     neutral: float
     gain: Estimate
 
+    @property
+    def is_chance(self) -> bool:
+        """Every other score is in units of reward."""
+        return self.objective.startswith("chance-above")
+
 
 class Trial(BaseModel, frozen=True):
     """The episodes that were played for one objective. Its own measure is the first."""

@@ -15,6 +15,8 @@ Array: TypeAlias = Any
 
 # Two float32 roundings: six atoms of 0.1 must reach the level 0.6.
 _ROUNDING = 2e-7
+# Likewise for a value: 0.2 as a float32 is over 0.2.
+VALUE_ROUNDING = 3e-7
 # Keeps a denormal level from overflowing a division.
 _TINY = 1e-300
 
@@ -59,8 +61,9 @@ def value_at_risk(values: Array, probabilities: Array, worst: Array) -> Array:
 
 
 def chance_above(values: Array, probabilities: Array, threshold: Array) -> Array:
-    """Pr(Z > threshold)."""
-    return (probabilities * (values > threshold)).sum(-1) / probabilities.sum(-1)
+    """Pr(Z > threshold). A value that is above it only by float32's rounding is not above it."""
+    above = values > threshold + VALUE_ROUNDING * abs(threshold)
+    return (probabilities * above).sum(-1) / probabilities.sum(-1)
 
 
 def _mean_under(values: Array, cdf: Array) -> Array:

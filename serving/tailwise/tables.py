@@ -13,7 +13,8 @@ def headline(evaluation: Evaluation) -> str:
     return (
         f"{evaluation.episodes:,} episodes of {evaluation.environment} for each policy, from seed "
         f"{evaluation.seed}. Returns have discount {evaluation.discount:g}{ending}. "
-        "Brackets hold 95% intervals."
+        "Brackets hold 95% intervals, which know nothing of an outcome that never came up: one "
+        f"rarer than 1 in {max(evaluation.episodes // 3, 1):,} may be missing."
     )
 
 
@@ -22,7 +23,7 @@ def scores(evaluation: Evaluation) -> Rows:
     rows: Rows = [("policy", "measure", "realised", "forecast", "neutral", "gain over neutral")]
     for trial in evaluation.trials:
         for measure in trial.measures:
-            decimals = 3 if measure.objective.startswith("chance") else usual
+            decimals = 3 if measure.is_chance else usual
             compared = _number(measure.neutral, decimals), _estimate(measure.gain, decimals)
             rows.append(
                 (

@@ -11,7 +11,7 @@ from tailwise.decisions import EpisodeStep, Progress
 from tailwise.errors import InvalidArgument
 from tailwise.inputs import LARGEST_REWARD, checked_episode, each_row
 from tailwise.objectives import KINDS, Objective
-from tailwise.planning import check_for_episodes, next_target
+from tailwise.planning import check_for_episodes, given_target, next_target
 
 FORMAT = 1
 # The format; the model's name, hashed; its discount and horizon; the objective; the Standing.
@@ -22,7 +22,7 @@ _DAMAGED = f"episode.token: it is damaged. {_RESTART}"
 
 
 class Standing(NamedTuple):
-    """Where an episode stands as a step is decided. The first has no target yet."""
+    """Where an episode stands as a step is decided. The first may have no target yet."""
 
     step: int = 0
     earned: float = 0.0
@@ -30,7 +30,7 @@ class Standing(NamedTuple):
     target: float | None = None
 
     def with_target(self, first: float) -> "Standing":
-        """A later target keeps its own double precision."""
+        """One that it has keeps its own double precision."""
         return self if self.target is not None else Standing(target=first)
 
 
@@ -62,7 +62,7 @@ class Tokens:
                     "episode: got a reward with no token. The first step takes neither, and every "
                     "later one takes both."
                 )
-            return Standing()
+            return Standing(target=given_target(objective))
         step, earned, weight, target = self._read(token, objective)
         if reward is None:
             raise InvalidArgument("episode.reward: got none, want what the previous action earned")

@@ -88,7 +88,8 @@ def run(
                 planning.review(settling=progress > SETTLING)
         if done in keep_at:
             networks[collector.steps] = deepcopy(agent.served())
-    if settings.gamma == 1 and collector.ages[0] > max(rounds // 2, collector.longest_episode):
+    endless = collector.ages[0] > max(rounds // 2, collector.longest_episode)
+    if endless and settings.gamma == 1 and not settings.horizon:
         raise InvalidArgument(
             f"the learnt policy ended no episode in its last {collector.ages[0]} steps, and with "
             "--gamma 1 an endless return has no finite value. Use a discount such as "

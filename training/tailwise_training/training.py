@@ -31,6 +31,11 @@ class Training:
     """Making one checks all that can be checked before the first step."""
 
     def __init__(self, agent: str, env_id: str, envs: SyncVectorEnv, settings: Settings) -> None:
+        if (settings.horizon or 0) > (each := settings.steps // settings.copies):
+            raise InvalidArgument(
+                f"--horizon: got {settings.horizon}, which is never reached: each of the "
+                f"{settings.copies} copies takes {each} steps. Use more --steps or fewer --envs."
+            )
         self.device = choose_device(settings.device)
         torch.set_num_threads(settings.threads)
         torch.manual_seed(settings.seed)

@@ -232,7 +232,9 @@ class ActRequest(_message.Message):
     def episode(self) -> Global___Episode: ...
     @_builtins.property
     def action_mask(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
-        """Discrete actions only: which are allowed now. Empty allows all."""
+        """Discrete actions only: which are allowed now. Empty allows all.
+        The distribution assumes that all are allowed at later steps.
+        """
 
     def __init__(
         self,

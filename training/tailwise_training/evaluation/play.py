@@ -9,6 +9,8 @@ from gymnasium.vector import SyncVectorEnv
 from numpy.typing import NDArray
 
 from tailwise.decisions import Doubles
+from tailwise.errors import TailwiseError
+from tailwise.inputs import LARGEST_REWARD
 
 
 class Turn(NamedTuple):
@@ -45,6 +47,11 @@ def play(
     while len(rows := turn.rows):
         results = (envs.envs[row].step(a)[:4] for row, a in zip(rows, choose(turn), strict=True))
         observations, rewards, terminated, truncated = map(np.array, zip(*results, strict=True))
+        if not (usable := np.abs(rewards) <= LARGEST_REWARD).all():
+            raise TailwiseError(
+                f"the environment gave the reward {rewards[~usable][0]} on seed "
+                f"{seeds[rows[~usable][0]]}. Fix it: every reward must be a finite float32."
+            )
         returns[rows] += discount**turn.step * rewards
         totals[rows] += rewards
         steps += len(rows)

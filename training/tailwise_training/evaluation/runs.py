@@ -61,8 +61,10 @@ def short_evaluation(policy: Policy, envs: SyncVectorEnv, trained_steps: int) ->
     sampler = Sampler(policy, envs)
     env_id = sampler.description.environment
     neutral, careful = trials_for(sampler.description, [CVaR(USUAL_LEVEL)], "auto")
-    budget = max(SHORT_SHARE * trained_steps, min(SHORT_STEPS_AT_LEAST, trained_steps))
+    budget = min(max(SHORT_SHARE * trained_steps, SHORT_STEPS_AT_LEAST), trained_steps)
     with blame(env_id):
         first = sampler.sample(*neutral, range(SHORT_EPISODES), budget)
-        second = sampler.sample(*careful, range(len(first.returns)))
+        second = sampler.sample(*careful, range(len(first.returns)), 2 * budget)
+        if len(second.returns) < len(first.returns):
+            first = sampler.sample(*neutral, range(len(second.returns)))
     return summarise(sampler.description, [first, second], env_id, seed=0)

@@ -10,6 +10,7 @@ from gymnasium.vector import SyncVectorEnv
 from numpy.typing import NDArray
 
 from tailwise.decisions import Decisions, Distribution, Doubles, EpisodeStep
+from tailwise.errors import InvalidArgument
 from tailwise.interface import Policy
 from tailwise.objectives import Mean, Objective
 from tailwise.results import Scope
@@ -38,6 +39,11 @@ class Sample:
     @property
     def is_neutral(self) -> bool:
         return isinstance(self.objective, Mean)
+
+    @property
+    def unplayed(self) -> float:
+        """The share of the returns' weight that lies beyond a cut."""
+        return float(np.nan_to_num(self.cut_weights).mean())
 
     @property
     def was_promised(self) -> bool:
@@ -80,6 +86,7 @@ class Sampler:
             self._on_episodes(len(wave))
             if (budget := budget - games.steps) <= 0:
                 break
+        _check_seeded([totals for _, totals, *_ in parts])
         returns, totals, weights, quantiles = map(np.concatenate, zip(*parts, strict=True))
         values, masses = _merged(*map(np.concatenate, zip(*forecasts, strict=True)))
         forecast = Distribution(values, (masses / masses.sum()).astype(np.float32))
@@ -119,6 +126,17 @@ class _Player:
         decisions = self._policy.act_batch(turn.observations, self._objective, episodes=episodes)
         self._tokens.update(zip(rows, (p.token for p in decisions.progress), strict=True))
         return decisions
+
+
+def _check_seeded(waves: list[Doubles]) -> None:
+    """Copies that all draw the same numbers would make a few episodes pass for many."""
+    alike = all(np.ptp(totals) == 0 for totals in waves)
+    repeats = sum(len(totals) - 1 for totals in waves)
+    if alike and repeats >= 50 and len({totals[0] for totals in waves}) > 1:
+        raise InvalidArgument(
+            "all copies of the environment play the same episode, so it ignores its seed. In "
+            "`reset`, call `super().reset(seed=seed)`, and draw from `self.np_random`."
+        )
 
 
 def _draw(decisions: Decisions, random: np.random.Generator) -> Doubles:

@@ -23,6 +23,9 @@ def episodes_needed(objective: Objective) -> int:
         share = objective.level
     elif isinstance(objective, UpperCVaR):
         share = 1 - objective.level
+    if isinstance(objective, VaR):
+        # Its interval also needs a few episodes above it.
+        share = min(share, 4 * (1 - objective.level))
     return math.ceil(round(FEWEST_IN_TAIL / max(share, 1e-12), 6))
 
 
@@ -35,12 +38,10 @@ def estimate(objective: Objective, returns: Doubles) -> Estimate:
         above = int((returns > objective.level).sum())
         low, high = stats.binomtest(above, len(returns)).proportion_ci(CONFIDENCE)
     elif isinstance(objective, VaR):
-        test = stats.quantile_test(returns, p=min(objective.level, 1 - 1e-12))
+        test = stats.quantile_test(returns, p=objective.level)
         low, high = test.confidence_interval(CONFIDENCE)
     else:
         low, high = _bootstrap(_scorer(objective, returns), len(returns))
-    if math.isnan(low + high):
-        return Estimate(value=value)
     return Estimate(value=value, low=low, high=high)
 
 
@@ -50,6 +51,8 @@ def gain(objective: Objective, returns: Doubles, baseline: Doubles) -> Estimate:
     value = ours(np.ones(len(returns))) - theirs(np.ones(len(returns)))
     if len(returns) < episodes_needed(objective):
         return Estimate(value=value)
+    if returns is baseline:
+        return Estimate(value=0, low=0, high=0)
     low, high = _bootstrap(lambda counts: ours(counts) - theirs(counts), len(returns))
     return Estimate(value=value, low=low, high=high)
 

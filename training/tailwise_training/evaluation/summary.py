@@ -15,6 +15,9 @@ USUAL_LEVEL = 0.1
 # neutral returns, or for a chance, in probability.
 WRONG_BY = 0.1
 WRONG_CHANCE_BY = 0.03
+# Where returns hardly vary, this share of their size stands in for their deviation.
+LEAST_SPREAD = 1e-4
+MOSTLY_UNPLAYED = 0.5
 
 
 def summarise(
@@ -24,8 +27,13 @@ def summarise(
     neutral, level = samples[0], common_level(samples)
     trials = tuple(_trial(sample, neutral, level) for sample in samples)
     notes = [*_too_few(trials, len(neutral.returns)), *_time_limits(samples)]
+    spread = _spread(neutral)
+    if spread > neutral.returns.std():
+        notes.append(
+            f"The neutral returns hardly vary, so forecast error is in units of {spread:.2g}."
+        )
     for trial in trials:
-        notes += _faults(trial, _spread(neutral))
+        notes += _faults(trial, spread)
     return Evaluation(
         environment=environment,
         discount=model.discount,
@@ -48,12 +56,13 @@ def _trial(sample: Sample, neutral: Sample, level: float) -> Trial:
     level = own.level if isinstance(own, CVaR | VaR) else level
     measured = dict.fromkeys([own, MEAN, CVaR(worst=level), VaR(worst=level)])
     error = statistics.wasserstein(sample.forecast, sample.returns) / _spread(neutral)
+    checked = sample.was_promised and sample.unplayed <= MOSTLY_UNPLAYED
     return Trial(
         objective=str(own),
         scope=sample.scope,
         measures=tuple(_measure(objective, sample, neutral) for objective in measured),
         undiscounted=statistics.estimate(MEAN, sample.totals),
-        forecast_error=error if sample.was_promised else None,
+        forecast_error=error if checked else None,
         cut=float(np.isfinite(sample.cut_weights).mean()),
     )
 
@@ -71,8 +80,7 @@ def _measure(objective: Objective, sample: Sample, neutral: Sample) -> Measure:
 
 
 def _spread(neutral: Sample) -> float:
-    """Where returns hardly vary, a hundredth of their size stands in for their deviation."""
-    return float(max(neutral.returns.std(), np.abs(neutral.returns).mean() / 100)) or 1.0
+    return float(max(neutral.returns.std(), LEAST_SPREAD * np.abs(neutral.returns).mean())) or 1.0
 
 
 def _too_few(trials: Sequence[Trial], episodes: int) -> Iterator[str]:
@@ -89,14 +97,19 @@ def _too_few(trials: Sequence[Trial], episodes: int) -> Iterator[str]:
 
 
 def _time_limits(samples: Sequence[Sample]) -> Iterator[str]:
-    weights = np.concatenate([sample.cut_weights for sample in samples])
-    cut = weights[np.isfinite(weights)]
-    if len(cut):
+    cut = np.mean([np.isfinite(sample.cut_weights).mean() for sample in samples])
+    unplayed = max(sample.unplayed for sample in samples)
+    if cut:
         yield (
-            f"A time limit cut {len(cut) / len(weights):.1%} of the episodes. The model's return "
-            "goes on past a time limit, so the rest of each, which carries up to "
-            f"{cut.max():.2g} of the weight, is drawn from its own forecast and is not checked. "
-            "Undiscounted totals stop at the cut."
+            f"A time limit cut {cut:.1%} of the episodes. The model's return goes on past a time "
+            "limit, so the rest of each is drawn from the model's own distribution at the cut, and "
+            f"is not checked. It carries up to {unplayed:.2g} of a policy's weight. Undiscounted "
+            "totals stop at the cut."
+        )
+    if unplayed > MOSTLY_UNPLAYED:
+        yield (
+            "The discounted figures are therefore mostly the model's own, and are no evidence for "
+            "it. Go by the undiscounted totals. To optimise those, train with --horizon."
         )
 
 
@@ -104,13 +117,18 @@ def _faults(trial: Trial, spread: float) -> Iterator[str]:
     own = trial.measures[0]
     if own.gain.high is not None and own.gain.high < 0:
         yield f"{trial.label} scored worse on its own objective than acting for the mean did."
-    realised, forecast = own.realised, own.forecast
-    if forecast is None or realised.low is None or realised.high is None:
-        return
-    slack = WRONG_CHANCE_BY if own.objective.startswith("chance") else WRONG_BY * spread
-    if not realised.low - slack <= forecast <= realised.high + slack:
-        way = "high" if forecast > realised.high else "low"
-        yield (
-            f"The forecast for {trial.label} is too {way}: "
-            f"{forecast:.4g}, against {realised.low:.4g} to {realised.high:.4g} realised."
-        )
+    # The last is VaR, unless that was asked for. It leaps at a trace of mass, so it proves little.
+    checked = trial.measures if own.objective.startswith("var") else trial.measures[:-1]
+    if wrong := [fault for measure in checked if (fault := _wrong_forecast(measure, spread))]:
+        yield f"The forecast for {trial.label} is off: {'; '.join(wrong)}."
+
+
+def _wrong_forecast(measure: Measure, spread: float) -> str | None:
+    forecast, low, high = measure.forecast, measure.realised.low, measure.realised.high
+    slack = WRONG_CHANCE_BY if measure.is_chance else WRONG_BY * spread
+    if forecast is None or low is None or high is None or low - slack <= forecast <= high + slack:
+        return None
+    return (
+        f"{measure.objective} is too {'high' if forecast > high else 'low'}, at {forecast:.5g} "
+        f"against {low:.5g} to {high:.5g} realised"
+    )

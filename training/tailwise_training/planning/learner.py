@@ -90,7 +90,7 @@ class PlanLearner:
         planner.candidates.agent = agent
         forecast = Forecast(self._make_body(), planner.grid).to(planner.grid.points.device)
         critics = settings.updates * settings.steps / settings.copies
-        updates = math.ceil(max(FORECAST_SHARE * critics, min(critics, SHORT_FORECAST)))
+        updates = math.ceil(min(max(FORECAST_SHARE * critics, SHORT_FORECAST), critics))
         losses = learn_forecast(forecast, planner, self._replay, self._rate, updates)
         *_, last = counted(losses, updates)
         check_finite({"forecast_loss": last}, settings.steps)

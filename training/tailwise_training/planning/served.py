@@ -17,6 +17,7 @@ class ServedPlan(nn.Module):
         self.bounds = (
             torch.tensor([actions.low, actions.high]) if isinstance(actions, Box) else None
         )
+        self.cell = torch.tensor([planner.grid.cell], dtype=torch.float64)
         support = planner.candidates.agent.critic.support
         self.atoms = max(len(planner.grid.points), len(support.offsets))
 
@@ -36,9 +37,9 @@ class ServedPlan(nn.Module):
         actions = None if self.bounds is None else outlook.actions
         curves = torch.cat(choice.curves, -1)
         question = Question(observations, actions, utilities, cells, curves, outlook.means)
-        planned = self._padded(
-            (outlook.origins + grid.points) * grid.cell, self.forecast(question).softmax(-1)
-        )
+        # In double, so that 21 cells of 1/7 come out as exactly 3.
+        atoms = ((outlook.origins + grid.points).double() * self.cell).float()
+        planned = self._padded(atoms, self.forecast(question).softmax(-1))
         neutral = self._padded(
             planner.candidates.agent.critic.support(observations), outlook.probabilities
         )
