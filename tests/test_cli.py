@@ -17,7 +17,8 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
         "print(sys.modules.keys() & {'numpy', 'grpc', 'torch', 'mlflow', 'pydantic'})"
     )
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert re.findall(r"^  ([a-z]+) ", output, re.M) == ["act", "promote", "serve", "train"]
+    listed = re.findall(r"^  ([a-z]+) ", output, re.M)
+    assert listed == ["act", "describe", "evaluate", "promote", "serve", "train"]
     assert output.endswith("set()\n")
 
 

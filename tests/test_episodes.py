@@ -135,9 +135,9 @@ def test_a_batch_mixes_objectives_and_steps_and_answers_as_single_calls_do(polic
 
 
 def test_a_first_step_sets_its_target_for_the_actions_that_are_allowed(open_policy):
-    """Road 2 loses 18 one time in ten, so with it forced, no VaR at 0.05 is within −48."""
+    """Road 2 loses 18 one time in ten, and a third of those episodes must end under −48."""
     route = open_policy("route")
-    free, forced = (route.episode(VaR(0.05)) for _ in range(2))
+    free, forced = (route.episode(VaR(0.02)) for _ in range(2))
     assert free.act([0, 0]).score >= -48
     decision = forced.act([0, 0], action_mask=[0, 0, 1], with_alternatives=True)
     assert [other.action for other in decision.alternatives] == [decision.action] == [2]

@@ -8,7 +8,7 @@ from scipy.stats import wasserstein_distance
 
 from tailwise import ChanceAbove, Distribution, Mean, VaR, risk
 from tailwise.objectives import parse_objective
-from tailwise_training.evaluation import wasserstein
+from tailwise_training.evaluation.statistics import wasserstein
 from tailwise_training.tasks.solver import exact_returns, neutral_rule, neutral_value, optimum_value
 from tailwise_training.tasks.tabular import TABULAR_TASKS
 
