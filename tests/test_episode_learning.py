@@ -88,6 +88,11 @@ def test_a_horizon_ends_the_return_and_the_network_counts_down_to_it():
     assert policy.episode(CVaR(0.1)).act(0).score == pytest.approx(3, abs=0.3)
 
 
+def test_a_forecast_never_passes_what_a_long_horizon_can_earn():
+    policy = training.learn("c51", "CartPole-v1", gamma=1, horizon=40, steps=32_000)
+    assert 33 < policy.act([0] * 4, step=0).score < 40.5
+
+
 @pytest.fixture(scope="module")
 def endless():
     return learn("c51", CASINO, gamma=0.99, steps=48_000)

@@ -10,6 +10,7 @@ from tailwise import CVaR, MeanVariance, VaR
 from tailwise.planning import FAR, Utility, next_target
 from tailwise_training.distributions import categorical
 from tailwise_training.distributions.level import Level
+from tailwise_training.distributions.limits import Limits
 from tailwise_training.planning import curves
 from tailwise_training.planning.curves import Curves
 from tailwise_training.planning.grid import Grid, lattice_unit
@@ -74,7 +75,9 @@ def exact_curves(task, grid, discount=1.0):
 
 def opened(grid, best, utility, level, neutral=-1e3):
     sure = torch.tensor([[neutral]]), torch.ones(1, 1)
-    target = first_targets(grid, best, sure, torch.tensor([[utility]]), torch.tensor([[level]]))
+    target = first_targets(
+        grid, best, sure, torch.tensor([[utility]]), torch.tensor([[level]]), 0.15
+    )
     return target.item(), Curves(*(curve.item() for curve in curves.read(grid, best, target)))
 
 
@@ -110,7 +113,34 @@ def test_var_acts_for_the_mean_where_that_does_better_than_its_target():
     best = exact_curves(TABULAR_TASKS["Route"], grid)
     planned, _ = opened(grid, best, Utility.MISS, 0.1)
     assert opened(grid, best, Utility.MISS, 0.1, neutral=planned + 0.5)[0] == planned
-    assert opened(grid, best, Utility.MISS, 0.1, neutral=planned + 1.5)[0] < grid.first
+    assert opened(grid, best, Utility.MISS, 0.1, neutral=planned + 1.5)[0] > grid.last
+
+
+@pytest.mark.parametrize(
+    ("utility", "objective"), [(Utility.SHORTFALL, CVaR(0.1)), (Utility.SQUARE, MeanVariance(0.2))]
+)
+def test_a_plan_that_expects_to_lose_to_the_mean_gives_way_to_it(utility, objective):
+    task, grid = TABULAR_TASKS["Route"], unit_grid()
+    best, promised = exact_curves(task, grid), optimum_value(task, objective)
+    targets = [opened(grid, best, utility, objective.level, promised + lead)[0] for lead in (1, 9)]
+    assert curves.settled(grid, torch.tensor(utility), torch.tensor(targets)).tolist() == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(("gamma", "weights"), [(1, [3, 1, 0]), (0.5, [1.75, 1, 0])])
+def test_what_the_steps_before_a_horizon_can_earn(gamma, weights):
+    least, most = Limits(-2, 5, gamma, horizon=3).at(torch.tensor([[9.0, 0], [9, 2], [9, 3]]))
+    assert (least[:, 0] / -2).tolist() == (most[:, 0] / 5).tolist() == weights
+
+
+def test_true_curves_are_within_the_limits_and_hopeful_ones_are_brought_there():
+    grid, limits = unit_grid(), (torch.tensor([[-144.0]]), torch.tensor([[-24.0]]))
+    true = exact_curves(TABULAR_TASKS["Route"], grid)
+    torch.testing.assert_close(curves.within(grid.points, true, *limits), true, atol=0.01, rtol=0)
+    held = curves.within(grid.points, true.map(torch.zeros_like), *limits)
+    assert [curve.item() for curve in curves.read(grid, held, torch.zeros(1, 1))] == [24, 1, -24, 0]
 
 
 def test_a_safe_or_hopeless_target_goes_to_the_best_mean_whatever_the_noise():

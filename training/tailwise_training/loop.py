@@ -57,6 +57,8 @@ def run(
     rounds_kept = max(min(RECENT_ROUNDS, replay.capacity // (8 * settings.copies)), LONGEST_WALK)
     walks = RecentWalks(replay.contents(), settings.copies * rounds_kept, device)
     plan_from = math.ceil(PLANNING_STARTS * rounds) if settings.episode_risk else math.inf
+    # The plan takes no walks, so a long horizon needs a backup for each of its steps, many times.
+    plan_every = 1 if (settings.horizon or 0) >= LONG_HORIZON else PLAN_EVERY
     keep_at = {math.ceil(share * rounds) for share in kept_shares(settings.copies)}
     planning, networks, losses = None, {}, dict[str, Tensor]()
     for done in range(1, rounds + 1):
@@ -75,7 +77,7 @@ def run(
             losses |= agent.update(_sample(agent, replay, walks, settings.batch_size), progress)
         if planning:
             planning.explorer.observe(transitions, ended)
-            for _ in range(settings.updates if (done - plan_from) % PLAN_EVERY == 0 else 0):
+            for _ in range(settings.updates if (done - plan_from) % plan_every == 0 else 0):
                 losses |= planning.update((done - plan_from) / (rounds + 1 - plan_from))
         reviewing = done % review_every == 0 and done + review_every // 2 <= rounds
         if reviewing or done % report_every == 0 or done == rounds:

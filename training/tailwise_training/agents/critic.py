@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tailwise_training.agents.optimiser import Optimiser, follow
 from tailwise_training.distributions import categorical
 from tailwise_training.distributions.level import Level, candidate_levels
+from tailwise_training.distributions.limits import Limits
 from tailwise_training.distributions.support import (
     Extent,
     Range,
@@ -73,6 +74,7 @@ class CriticLearner(nn.Module):
         self._copy()
         # Steps until the return is over, by discount or by termination.
         self.horizon = 1.0
+        self.limits: Limits | None = None
         self._next_actions = next_actions
         self._settings = settings
         self._optimiser = Optimiser(critic, settings.learning_rate)
@@ -85,6 +87,7 @@ class CriticLearner(nn.Module):
 
     def start(self, walks: Transitions, replay: Replay) -> None:
         """Place the first atoms, from walks: transitions that run on to where an episode stops."""
+        self._find_limits(replay)
         states, _, rewards, discounts, ends = walks
         extents = []
         for level in candidate_levels(states):
@@ -104,6 +107,7 @@ class CriticLearner(nn.Module):
 
     def review(self, replay: Replay, settling: bool) -> None:
         """Move the atoms if returns have outgrown them or, unless settling, shrunk to a few."""
+        self._find_limits(replay)
         self.horizon = (1 / (1 - replay.contents().discount.mean())).item()
         rows = torch.cat([replay.draw_rows(REVIEW_ROWS), self._extreme_rows(replay.contents())])
         targets = self._in_parts(self._backup, replay.contents().select(rows))
@@ -118,6 +122,11 @@ class CriticLearner(nn.Module):
     def believed(self, batch: Transitions) -> Returns:
         """What the critic expects of these observations and actions."""
         return self._in_parts(self._believed, batch)
+
+    def _find_limits(self, replay: Replay) -> None:
+        if horizon := self._settings.horizon:
+            least, most = (bound.item() for bound in replay.contents().reward.aminmax())
+            self.limits = Limits(least, most, self._settings.gamma, horizon)
 
     def _possible(self, replay: Replay) -> Range:
         return possible_returns(replay.contents().reward, self._settings.gamma)
@@ -137,6 +146,8 @@ class CriticLearner(nn.Module):
         """
         after = batch.next_observation
         later = self.online.support(after)
+        if self.limits:
+            later = later.clamp(*self.limits.at(after))
         values = torch.addcmul(batch.reward[:, None], batch.discount[:, None], later)
         probabilities = self.recent.taken(after, self._next_actions(after))
         return Returns(batch.observation, values, probabilities)

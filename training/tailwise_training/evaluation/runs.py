@@ -14,6 +14,7 @@ from tailwise.results import Evaluation, Scope
 from tailwise.spaces import Box, Space
 from tailwise_training.environment import action_space, blame, observation_space
 from tailwise_training.evaluation.sampling import Sampler
+from tailwise_training.evaluation.statistics import episodes_needed
 from tailwise_training.evaluation.summary import USUAL_LEVEL, summarise
 
 Scopes = Literal["auto", "episode", "decision", "both"]
@@ -22,6 +23,8 @@ SHORT_EPISODES = 1000
 # Each trial of the short evaluation stops at about this share of the training's steps.
 SHORT_SHARE = 1 / 6
 SHORT_STEPS_AT_LEAST = 10_000
+# It may take this many times those steps, to have enough episodes for an interval.
+OVERRUN = 3
 
 
 def trials_for(
@@ -62,9 +65,14 @@ def short_evaluation(policy: Policy, envs: SyncVectorEnv, trained_steps: int) ->
     env_id = sampler.description.environment
     neutral, careful = trials_for(sampler.description, [CVaR(USUAL_LEVEL)], "auto")
     budget = min(max(SHORT_SHARE * trained_steps, SHORT_STEPS_AT_LEAST), trained_steps)
+
+    def enough(episodes: int, steps: int) -> bool:
+        return steps >= budget * (1 if episodes >= episodes_needed(careful[0]) else OVERRUN)
+
     with blame(env_id):
-        first = sampler.sample(*neutral, range(SHORT_EPISODES), budget)
-        second = sampler.sample(*careful, range(len(first.returns)), 2 * budget)
-        if len(second.returns) < len(first.returns):
+        first = sampler.sample(*neutral, range(SHORT_EPISODES), enough)
+        seeds = range(len(first.returns))
+        second = sampler.sample(*careful, seeds, lambda _, steps: steps >= OVERRUN * budget)
+        if len(second.returns) < len(seeds):
             first = sampler.sample(*neutral, range(len(second.returns)))
     return summarise(sampler.description, [first, second], env_id, seed=0)

@@ -64,11 +64,15 @@ class Sampler:
         self._most_steps = most_steps or self._usual_most_steps()
 
     def sample(
-        self, objective: Objective, scope: Scope, seeds: Sequence[int], budget: float = math.inf
+        self,
+        objective: Objective,
+        scope: Scope,
+        seeds: Sequence[int],
+        enough: Callable[[int, int], bool] = lambda episodes, steps: False,
     ) -> Sample:
-        """One episode for each seed, or for the first few if they use up a `budget` of steps."""
+        """One episode for each seed, or until so many episodes and steps are `enough`."""
         random, copies = np.random.default_rng(seeds[0]), self._envs.num_envs
-        parts, forecasts = [], []
+        parts, forecasts, steps = [], [], 0
         for start in range(0, len(seeds), copies):
             wave = seeds[start : start + copies]
             player = _Player(self.policy, objective, scope)
@@ -84,7 +88,8 @@ class Sampler:
             parts.append((games.returns, games.totals, weights, quantiles))
             forecasts.append(_merged(values, probabilities))
             self._on_episodes(len(wave))
-            if (budget := budget - games.steps) <= 0:
+            steps += games.steps
+            if enough(start + len(wave), steps):
                 break
         _check_seeded([totals for _, totals, *_ in parts])
         returns, totals, weights, quantiles = map(np.concatenate, zip(*parts, strict=True))

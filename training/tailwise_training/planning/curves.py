@@ -122,6 +122,16 @@ def backup(points: Tensor, grid: Grid, later: Curves, gains: Tensor, discounts: 
     )
 
 
+def within(points: Tensor, curves: Curves, least: Tensor, most: Tensor) -> Curves:
+    """Held to what they can be when every return lies within these [rows, 1] limits."""
+    least, most = least[..., None], most[..., None]
+    return curves._replace(
+        shortfall=curves.shortfall.clamp(points - most, (points - least).clamp(min=0)),
+        miss=curves.miss.clamp((points > most + 0.01).float(), (points > least - 0.01).float()),
+        mean=curves.mean.clamp(least, most),
+    )
+
+
 def averaged(samples: Curves, rows: int) -> Curves:
     """The curves of `rows` even mixtures, each of a run of consecutive samples."""
     runs = samples.map(lambda curve: curve.reshape(rows, -1, curve.shape[-1]))

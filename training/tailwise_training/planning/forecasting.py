@@ -12,6 +12,7 @@ from tailwise.planning import Utility
 from tailwise_training.agents.critic import DISTANCE_WEIGHT, RECENT_POLYAK
 from tailwise_training.agents.optimiser import Optimiser, follow
 from tailwise_training.distributions import categorical
+from tailwise_training.distributions.limits import Limits
 from tailwise_training.planning.curves import best_actions, next_targets, read
 from tailwise_training.planning.forecast import Forecast, Question
 from tailwise_training.planning.grid import Grid
@@ -38,13 +39,21 @@ class Lesson(NamedTuple):
 
 
 def learn_forecast(
-    forecast: Forecast, planner: Planner, replay: Replay, rate: float, updates: int
+    forecast: Forecast,
+    planner: Planner,
+    replay: Replay,
+    rate: float,
+    updates: int,
+    limits: Limits | None,
 ) -> Iterator[Tensor]:
     """Yields the loss of each update."""
     recent = deepcopy(forecast).requires_grad_(False)
     optimiser, grid = Optimiser(forecast, rate), planner.grid
     for update, lesson in enumerate(islice(_lessons(planner, replay), updates)):
-        values = lesson.gains + lesson.discounts * grid.points
+        later = grid.points
+        if limits:
+            later = later.clamp(*planner.limits(limits, lesson.later.observations))
+        values = lesson.gains + lesson.discounts * later
         wanted = _project(grid, values, recent(lesson.later).softmax(-1))
         wanted = torch.where(lesson.settled[..., None], lesson.neutral, wanted)
         loss = categorical.loss(forecast(lesson.now), wanted, DISTANCE_WEIGHT)

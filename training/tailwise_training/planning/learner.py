@@ -91,7 +91,9 @@ class PlanLearner:
         forecast = Forecast(self._make_body(), planner.grid).to(planner.grid.points.device)
         critics = settings.updates * settings.steps / settings.copies
         updates = math.ceil(min(max(FORECAST_SHARE * critics, SHORT_FORECAST), critics))
-        losses = learn_forecast(forecast, planner, self._replay, self._rate, updates)
+        losses = learn_forecast(
+            forecast, planner, self._replay, self._rate, updates, self._agent.critic.limits
+        )
         *_, last = counted(losses, updates)
         check_finite({"forecast_loss": last}, settings.steps)
         return ServedPlan(planner, forecast, self._spaces[1])
@@ -103,6 +105,9 @@ class PlanLearner:
         outlooks = map(planner.survey, batch.next_observation[rows].split(planner.part_rows))
         parts = [curves.of_best_actions(planner.grid, o.curves, o.means) for o in outlooks]
         best = curves.Curves(*(torch.cat(curve)[places] for curve in zip(*parts, strict=True)))
+        if limits := self._agent.critic.limits:
+            bounds = planner.limits(limits, batch.next_observation)
+            best = curves.within(planner.grid.points, best, *bounds)
         gains, discounts = planner.gains(batch), batch.discount[:, None]
         return curves.backup(planner.grid.points, planner.grid, best, gains, discounts)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.planning import Utility
+from tailwise_training.distributions.limits import Limits
 from tailwise_training.planning.candidates import Candidates
 from tailwise_training.planning.curves import (
     Curves,
@@ -81,16 +82,29 @@ class Planner(nn.Module):
         later = batch.discount[:, None] * self.grid.origin(batch.next_observation)
         return batch.reward[:, None] / self.grid.cell + later - self.grid.origin(batch.observation)
 
+    def limits(self, limits: Limits, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """In cells."""
+        least, most = (bound / self.grid.cell for bound in limits.at(observations))
+        origins = self.grid.origin(observations)
+        return least - origins, most - origins
+
     def open(
-        self, outlook: Outlook, utilities: Tensor, levels: Tensor, masks: Tensor | None = None
+        self,
+        outlook: Outlook,
+        utilities: Tensor,
+        levels: Tensor,
+        patience: float,
+        masks: Tensor | None = None,
     ) -> Tensor:
-        """First targets in reward units, for α or λ. All are [rows, 1] but the masks."""
+        """First targets in reward units, for α or λ. Utilities and levels are [rows, 1]."""
         grid = self.grid
         best = of_best_actions(grid, outlook.curves, outlook.means, masks)
         levels = torch.where(utilities == Utility.SQUARE, levels * grid.cell, levels)
         means = outlook.means if masks is None else torch.where(masks, outlook.means, -torch.inf)
         neutral = outlook.atoms, outlook.probabilities_of(means.argmax(1))[:, 0]
-        return (first_targets(grid, best, neutral, utilities, levels) + outlook.origins) * grid.cell
+        return (
+            first_targets(grid, best, neutral, utilities, levels, patience) + outlook.origins
+        ) * grid.cell
 
     def in_cells(self, outlook: Outlook, utilities: Tensor, targets: Tensor) -> Tensor:
         whole = (targets / self.grid.cell).clamp(-_LIMIT, _LIMIT)
