@@ -159,6 +159,22 @@ def test_a_threshold_just_under_a_return_counts_that_return(open_policy):
     assert last_step == [0, 2]
 
 
+def test_a_plan_that_promises_plainly_less_than_the_mean_gives_way_to_it(models, monkeypatch):
+    policy = load(models / "route")
+    run, asked = policy.runtime.run, [TAIL, MeanVariance(0.2), ChanceAbove(-48.5)]
+
+    def opening_actions(critics_lead):
+        monkeypatch.setattr(policy.runtime, "run", lambda x: [run(x)[0] + critics_lead, run(x)[1]])
+        return policy.act_batch([[0, 0]] * 3, asked, episodes=[EpisodeStep()] * 3).actions.tolist()
+
+    # The plan's CVaR leads by 12.5, and its mean-variance by 23. Only the mean takes road 2.
+    assert [[a == 2 for a in opening_actions(lead)] for lead in (13, 18, 40)] == [
+        [False, False, False],
+        [True, False, False],
+        [True, True, False],
+    ]
+
+
 def test_box_actions_are_planned_too(open_policy):
     peaks = open_policy("two-peaks")
     bold, careful = (peaks.episode(o).act([0, 0]) for o in (Mean(), CVaR(0.25)))

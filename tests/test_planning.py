@@ -75,9 +75,7 @@ def exact_curves(task, grid, discount=1.0):
 
 def opened(grid, best, utility, level, neutral=-1e3):
     sure = torch.tensor([[neutral]]), torch.ones(1, 1)
-    target = first_targets(
-        grid, best, sure, torch.tensor([[utility]]), torch.tensor([[level]]), 0.15
-    )
+    target = first_targets(grid, best, sure, torch.tensor([[utility]]), torch.tensor([[level]]))
     return target.item(), Curves(*(curve.item() for curve in curves.read(grid, best, target)))
 
 
@@ -113,20 +111,7 @@ def test_var_acts_for_the_mean_where_that_does_better_than_its_target():
     best = exact_curves(TABULAR_TASKS["Route"], grid)
     planned, _ = opened(grid, best, Utility.MISS, 0.1)
     assert opened(grid, best, Utility.MISS, 0.1, neutral=planned + 0.5)[0] == planned
-    assert opened(grid, best, Utility.MISS, 0.1, neutral=planned + 1.5)[0] > grid.last
-
-
-@pytest.mark.parametrize(
-    ("utility", "objective"), [(Utility.SHORTFALL, CVaR(0.1)), (Utility.SQUARE, MeanVariance(0.2))]
-)
-def test_a_plan_that_expects_to_lose_to_the_mean_gives_way_to_it(utility, objective):
-    task, grid = TABULAR_TASKS["Route"], unit_grid()
-    best, promised = exact_curves(task, grid), optimum_value(task, objective)
-    targets = [opened(grid, best, utility, objective.level, promised + lead)[0] for lead in (1, 9)]
-    assert curves.settled(grid, torch.tensor(utility), torch.tensor(targets)).tolist() == [
-        False,
-        True,
-    ]
+    assert opened(grid, best, Utility.MISS, 0.1, neutral=planned + 1.5)[0] < grid.first
 
 
 @pytest.mark.parametrize(("gamma", "weights"), [(1, [3, 1, 0]), (0.5, [1.75, 1, 0])])

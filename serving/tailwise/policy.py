@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +25,8 @@ from tailwise.decisions import (
 from tailwise.errors import TailwiseError
 from tailwise.inputs import Mask
 from tailwise.interface import Objectives, Policy
-from tailwise.objectives import MEAN, ChanceAbove, Mean, Objective, as_objective
-from tailwise.planning import no_plan, plan_inputs
+from tailwise.objectives import MEAN, ChanceAbove, CVaR, Mean, MeanVariance, Objective, as_objective
+from tailwise.planning import FAR, PATIENCE, no_plan, plan_inputs
 from tailwise.runtime import Device, PlanRuntime, Runtime
 from tailwise.spaces import Discrete
 from tailwise.tokens import Standing, Tokens
@@ -160,13 +161,12 @@ class LocalPolicy(Policy):
         assert self.plan is not None
         assert self.manifest.plan is not None
         steps, earned, weights, targets = zip(*at, strict=True)
-        if self._horizon:
-            rows = np.column_stack([rows, np.array(steps, np.float32)])
+        seen = np.column_stack([rows, np.array(steps, np.float32)]) if self._horizon else rows
         if masks is None:
             masks = np.ones((len(rows), len(self.manifest.plan.examples[0].costs)), np.bool_)
         each = objectives * (len(rows) // len(objectives))
         planned, costs, values, probabilities, *proposals = self.plan.run(
-            rows, *plan_inputs(each, targets), masks
+            seen, *plan_inputs(each, targets), masks
         )
         earned, weights = np.array([earned, weights])[..., None, None]
         rest = weights * values
@@ -182,9 +182,30 @@ class LocalPolicy(Policy):
         ]
         scores = _scores(objectives, *whole, means)
         best = np.where(masks, costs, np.inf).argmin(1)
+        if poor := self._poor_openings(seen, each, masks, at, scores[np.arange(len(at)), best]):
+            at = [s._replace(target=FAR) if row in poor else s for row, s in enumerate(at)]
+            return self._follow_plan(rows, objectives, masks, at)
         return Weighed(
             values, probabilities, proposals[0] if proposals else None, scores, best, progress
         )
+
+    def _poor_openings(
+        self, seen: Floats, asked: list[Objective], masks: Mask, at: list[Standing], scores: Doubles
+    ) -> set[int]:
+        """First steps that promise plainly less than acting for the mean. No true plan does."""
+        rows = [
+            row
+            for row, (objective, standing) in enumerate(zip(asked, at, strict=True))
+            if standing.target is None and isinstance(objective, CVaR | MeanVariance)
+        ]
+        if not rows:
+            return set()
+        allowed = masks[rows] if isinstance(self._actions, Discrete) else None
+        _, values, probabilities, means = self._chosen(self._weigh(seen[rows], [MEAN], allowed))
+        neutral = values[:, None].astype(np.float64), probabilities[:, None].astype(np.float64)
+        floors = _scores([asked[row] for row in rows], *neutral, means[:, None])
+        floors -= PATIENCE * np.sqrt(risk.variance(*neutral))
+        return set(compress(rows, scores[rows] < floors[:, 0]))
 
     def _check_plans(self) -> None:
         if not self.plan:

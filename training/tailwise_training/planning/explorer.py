@@ -36,8 +36,7 @@ class Explorer:
             spread = planner.grid.spread * planner.grid.cell
             shares, aversions = self._between(*_SHARES), self._between(*_AVERSIONS) / spread
             levels = torch.where(self._utilities == Utility.SQUARE, aversions, shares)
-            # A plan that is still poor gets better only by being played.
-            first = planner.open(outlook, self._utilities, levels, patience=math.inf)
+            first = planner.open(outlook, self._utilities, levels)
             self._targets = torch.where(self._starting, first, self._targets)
         targets = planner.in_cells(outlook, self._utilities, self._targets)
         best = planner.choose(outlook, self._utilities, targets).costs.argmin(1)[:, 0]

@@ -17,47 +17,36 @@ Neutral = tuple[Tensor, Tensor]
 
 
 def first_targets(
-    grid: Grid, best: Curves, neutral: Neutral, utilities: Tensor, levels: Tensor, patience: float
+    grid: Grid, best: Curves, neutral: Neutral, utilities: Tensor, levels: Tensor
 ) -> Tensor:
-    """[rows, 1], from the best actions' curves, and α or λ in cells.
-
-    No true plan scores under acting for the mean. One that expects to, by more than `patience`
-    spreads, is badly learnt there. Its target is then put out of reach, which acts for the mean.
-    """
+    """[rows, 1], from the best actions' curves, and α or λ in cells."""
     best, shares = best.map(lambda curve: curve[:, 0]), levels.clamp(1e-6, 1.0)
-    slack = patience * grid.spread
-    for_cvar, cvar = _for_cvar(grid, best.shortfall, shares)
-    for_var = _for_var(grid, best.miss, shares)
-    aversions = levels.clamp(1e-12, 1e12)
-    for_variance, mean_variance = _for_mean_variance(best, aversions)
-    leads = by_utility(
+    return by_utility(
         utilities,
-        risk.cvar(*neutral, shares)[:, None] - cvar - slack,
-        # VaR's margins may also give up more than its plan gains.
-        risk.chance_above(*neutral, for_var + 1)[:, None] - (1 - shares),
-        risk.mean_variance(*neutral, aversions)[:, None] - mean_variance - slack,
+        _for_cvar(grid, best.shortfall, shares),
+        _for_var(grid, best.miss, neutral, shares),
+        _for_mean_variance(best, levels.clamp(1e-12, 1e12)),
     )
-    targets = by_utility(utilities, for_cvar, for_var, for_variance)
-    return torch.where(leads > 0, 1e3 * FARTHEST * (grid.last - grid.first), targets)
 
 
-def _for_cvar(grid: Grid, shortfall: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+def _for_cvar(grid: Grid, shortfall: Tensor, shares: Tensor) -> Tensor:
     """CVaR α = max over b of b − E[max(b − G, 0)]/α (Rockafellar and Uryasev, 2000)."""
     scaled = shares * grid.points - shortfall.clamp(min=SAFE_SHORTFALL * grid.spread)
-    point = scaled.argmax(1, keepdim=True)
-    return grid.points[point], scaled.gather(1, point) / shares
+    return grid.points[scaled.argmax(1, keepdim=True)]
 
 
-def _for_var(grid: Grid, miss: Tensor, shares: Tensor) -> Tensor:
+def _for_var(grid: Grid, miss: Tensor, neutral: Neutral, shares: Tensor) -> Tensor:
     """VaR α exceeds every b with Pr(G ≤ b) < α."""
     margin = torch.minimum(CHANCE_MARGIN * (shares * (1 - shares)).sqrt(), shares / 2)
     missed = (miss >= shares - margin).float().cumsum(1)
     last_met = grid.points[((missed == 0).sum(1, keepdim=True) - 1).clamp(min=0)]
-    return last_met + (0.5 if grid.on_lattice else -BLUR_MARGIN)
+    targets = last_met + (0.5 if grid.on_lattice else -BLUR_MARGIN)
+    # Where the margins give up more than planning gains, aim below the grid: act for the mean.
+    outdone = risk.chance_above(*neutral, targets + 1)[:, None] > 1 - shares
+    return torch.where(outdone, -FARTHEST * (grid.last - grid.first), targets)
 
 
-def _for_mean_variance(best: Curves, aversions: Tensor) -> tuple[Tensor, Tensor]:
+def _for_mean_variance(best: Curves, aversions: Tensor) -> Tensor:
     """E[G] − λ·Var[G] = max over b of b − λ·E[(G − b)²] − 1/(4λ), at b = E[G] + 1/(2λ)."""
-    scores = best.mean - aversions * best.variance
-    point = scores.argmax(1, keepdim=True)
-    return best.mean.gather(1, point) + 0.5 / aversions, scores.gather(1, point)
+    point = (best.mean - aversions * best.variance).argmax(1, keepdim=True)
+    return best.mean.gather(1, point) + 0.5 / aversions

@@ -89,12 +89,7 @@ class Planner(nn.Module):
         return least - origins, most - origins
 
     def open(
-        self,
-        outlook: Outlook,
-        utilities: Tensor,
-        levels: Tensor,
-        patience: float,
-        masks: Tensor | None = None,
+        self, outlook: Outlook, utilities: Tensor, levels: Tensor, masks: Tensor | None = None
     ) -> Tensor:
         """First targets in reward units, for α or λ. Utilities and levels are [rows, 1]."""
         grid = self.grid
@@ -102,9 +97,7 @@ class Planner(nn.Module):
         levels = torch.where(utilities == Utility.SQUARE, levels * grid.cell, levels)
         means = outlook.means if masks is None else torch.where(masks, outlook.means, -torch.inf)
         neutral = outlook.atoms, outlook.probabilities_of(means.argmax(1))[:, 0]
-        return (
-            first_targets(grid, best, neutral, utilities, levels, patience) + outlook.origins
-        ) * grid.cell
+        return (first_targets(grid, best, neutral, utilities, levels) + outlook.origins) * grid.cell
 
     def in_cells(self, outlook: Outlook, utilities: Tensor, targets: Tensor) -> Tensor:
         whole = (targets / self.grid.cell).clamp(-_LIMIT, _LIMIT)

@@ -9,9 +9,6 @@ from tailwise_training.environment import to_bounds
 from tailwise_training.planning.forecast import Forecast, Question
 from tailwise_training.planning.planner import Planner
 
-# In spreads: how far under acting for the mean a plan may expect to score, and still be followed.
-PATIENCE = 0.15
-
 
 class ServedPlan(nn.Module):
     def __init__(self, planner: Planner, forecast: Forecast, actions: Space) -> None:
@@ -34,8 +31,7 @@ class ServedPlan(nn.Module):
     ) -> tuple[Tensor, ...]:
         planner, grid = self.planner, self.planner.grid
         outlook = planner.survey(observations)
-        first = planner.open(outlook, utilities, levels, PATIENCE, masks)
-        targets = torch.where(levels > 0, first, targets)
+        targets = torch.where(levels > 0, planner.open(outlook, utilities, levels, masks), targets)
         cells = planner.in_cells(outlook, utilities, targets)
         choice = planner.choose(outlook, utilities, cells)
         actions = None if self.bounds is None else outlook.actions
