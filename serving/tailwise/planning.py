@@ -15,8 +15,6 @@ FAR = 1e30
 FADED = 1e-9
 # A plan cannot tell a smaller tail from its own noise, so it does best to plan for this one.
 FINEST_SHARE = 0.005
-# How far under acting for the mean a plan may score and still be followed, in deviations of that.
-PATIENCE = 0.2
 
 EPISODE_KINDS = tuple(kind for kind in KINDS if kind is not UpperCVaR)
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
 from tailwise.decisions import Distribution, Doubles
@@ -37,7 +36,7 @@ def histograms(played: Played, level: float, discount: float) -> Figure:
         axes.axvline(tail, color=_INK, linestyle="--", label=f"mean of the worst {_percent(level)}")
         axes.axvline(sample.returns.mean(), color=_INK, linestyle=":", label="mean")
         axes.set_title(trial.label, loc="left", fontsize=10, fontweight="bold")
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_formatter(lambda share, _: _percent(share))
         _tidy(axes)
     column[-1].set_xlabel(f"Return of an episode (discount {discount:g})")
     figure.supylabel("Share of episodes", fontsize=10)
@@ -84,7 +83,7 @@ def calibration(played: Played) -> Figure:
         axes.set_title("All returns" if most == 1 else "The lower tail", loc="left", fontsize=10)
         axes.set_xlabel("Promised quantile")
         for axis in axes.xaxis, axes.yaxis:
-            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axis.set_major_formatter(lambda share, _: _percent(share))
         axes.locator_params(nbins=5)
         _tidy(axes)
     figure.axes[0].set_ylabel("Returns that fell below it")

@@ -1,0 +1,88 @@
+"""Takes steps of episodes: the plan picks each action, and the forecast is scored on the whole."""
+
+from itertools import compress
+
+import numpy as np
+
+from tailwise import risk
+from tailwise.bundle import Manifest
+from tailwise.decisions import Doubles, Floats
+from tailwise.inputs import Mask
+from tailwise.objectives import MEAN, ChanceAbove, CVaR, MeanVariance, Objective
+from tailwise.planning import FAR, plan_inputs
+from tailwise.runtime import PlanRuntime
+from tailwise.spaces import Discrete
+from tailwise.tokens import Standing, Tokens
+from tailwise.weighing import Weighed, Weigher, scores
+
+# How far under acting for the mean a plan may score and still be followed, in deviations of that.
+PATIENCE = 0.2
+
+
+class PlanFollower:
+    def __init__(self, runtime: PlanRuntime, manifest: Manifest, name: str, plain: Weigher) -> None:
+        assert manifest.plan is not None
+        runtime.check(manifest)
+        self.tokens = Tokens(name, manifest.discount, manifest.horizon)
+        self._runtime, self._manifest, self._plain = runtime, manifest, plain
+        self._candidates = len(manifest.plan.examples[0].costs)
+
+    def weigh(
+        self, rows: Floats, objectives: list[Objective], masks: Mask | None, at: list[Standing]
+    ) -> Weighed:
+        if self._manifest.horizon:
+            rows = np.column_stack([rows, np.array([standing.step for standing in at], np.float32)])
+        if masks is None:
+            masks = np.ones((len(rows), self._candidates), np.bool_)
+        weighed = self._follow(rows, objectives, masks, at)
+        if poor := self._poor_openings(rows, objectives, masks, at, weighed):
+            at = [s._replace(target=FAR) if row in poor else s for row, s in enumerate(at)]
+            return self._follow(rows, objectives, masks, at)
+        return weighed
+
+    def _follow(
+        self, rows: Floats, objectives: list[Objective], masks: Mask, at: list[Standing]
+    ) -> Weighed:
+        each = objectives * (len(rows) // len(objectives))
+        planned, costs, values, probabilities, *proposals = self._runtime.run(
+            rows, *plan_inputs(each, [standing.target for standing in at]), masks
+        )
+        whole = _whole_returns(objectives, values, at), probabilities.astype(np.float64)
+        means = risk.mean(*whole)
+        self._plain.check_finite(means + costs + planned)
+        progress = [
+            self.tokens.issue(objective, standing.with_target(target))
+            for objective, standing, target in zip(each, at, planned[:, 0].tolist(), strict=True)
+        ]
+        actions = proposals[0] if proposals else None
+        best = np.where(masks, costs, np.inf).argmin(1)
+        return Weighed(
+            values, probabilities, actions, scores(objectives, *whole, means), best, progress
+        )
+
+    def _poor_openings(
+        self, rows: Floats, asked: list[Objective], masks: Mask, at: list[Standing], own: Weighed
+    ) -> set[int]:
+        """First steps that promise plainly less than acting for the mean. No true plan does."""
+        first = [
+            row
+            for row, standing in enumerate(at)
+            if standing.target is None and isinstance(asked[row % len(asked)], CVaR | MeanVariance)
+        ]
+        if not first:
+            return set()
+        allowed = masks[first] if isinstance(self._manifest.action_space, Discrete) else None
+        values, probabilities, means = self._plain.weigh(rows[first], [MEAN], allowed).of_best()
+        neutral = values[:, None].astype(np.float64), probabilities[:, None].astype(np.float64)
+        floors = scores([asked[row % len(asked)] for row in first], *neutral, means[:, None])
+        floors = floors - PATIENCE * np.sqrt(risk.variance(*neutral))
+        return set(compress(first, own.scores[first, own.best[first]] < floors[:, 0]))
+
+
+def _whole_returns(objectives: list[Objective], values: Floats, at: list[Standing]) -> Doubles:
+    earned, weights = np.array([(s.earned, s.weight) for s in at]).T[..., None, None]
+    rest = weights * values
+    if any(chances := [isinstance(objective, ChanceAbove) for objective in objectives]):
+        # What was earned may cancel a value, and leave its rounding above a threshold of 0.
+        rest -= risk.VALUE_ROUNDING * np.abs(rest) * np.array(chances)[:, None, None]
+    return np.asarray(earned + rest)
