@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 from tailwise_training.tasks.staged import Outcome
-from tailwise_training.tasks.tabular import TabularEnv, TabularTask
+from tailwise_training.tasks.tabular import TabularEnv, TabularTask, route
 
 
 class Steady(gymnasium.Env):
@@ -147,6 +147,11 @@ def table_game(step, state, action, disaster=0.5):
     return [[Outcome(1, 1)], [Outcome(0.5, 0), Outcome(0.5, 4)], bold][action]
 
 
+def tolled_route(step, state, road):
+    """Route, where the two careful roads cost 10 more than a model of it has learnt."""
+    return [o._replace(reward=o.reward - 10 * (road < 2)) for o in route(step, state, road)]
+
+
 class Unseeded(TabularEnv):
     """Seeds itself once, and ignores the seed of `reset`."""
 
@@ -206,6 +211,7 @@ for name, make in {
     "TableGame": lambda: TabularEnv(TabularTask(1, 1, 3, table_game)),
     "RiggedGame": lambda: TabularEnv(TabularTask(1, 1, 3, partial(table_game, disaster=0.7))),
     "NanGame": lambda: TabularEnv(TabularTask(1, 1, 3, lambda *_: [Outcome(1, np.nan)])),
+    "TolledRoute": lambda: TabularEnv(TabularTask(8, 1, 3, tolled_route)),
     "Unseeded": Unseeded,
     "Detour": lambda: TabularEnv(TabularTask(8, 2, 2, detour)),
     "Casino": Casino,

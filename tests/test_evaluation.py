@@ -13,8 +13,11 @@ from mlflow.artifacts import load_text
 from scipy import stats
 
 from tailwise import ChanceAbove, CVaR, Distribution, Mean, MeanVariance, VaR, load
+from tailwise.bundle import Bundle
 from tailwise.registry import Registry
+from tailwise_training.environment import open_envs
 from tailwise_training.evaluation import statistics
+from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.evaluation.sampling import Sample
 from tailwise_training.evaluation.summary import summarise
 
@@ -114,6 +117,18 @@ def test_on_route_whole_episodes_gain_and_repeated_decisions_lose(evaluate):
     assert result["notes"] == [
         "cvar:0.5, repeated scored worse on its own objective than acting for the mean did."
     ]
+
+
+@pytest.mark.parametrize(("env_id", "marked_down"), [("Route", False), ("TolledRoute", True)])
+def test_a_plan_that_overpromises_and_gains_nothing_is_not_followed(env_id, marked_down):
+    prefix = "tests.environments:" if marked_down else "tailwise/"
+    with open_envs(f"{prefix}{env_id}-v0", 100) as envs:
+        bundle = evaluated(Bundle.read(ROOT / "models/route/1"), envs, trained_steps=100_000)
+    evaluation = bundle.manifest.evaluation
+    gain = evaluation.trials[1].measures[0].gain
+    assert (bundle.manifest.plan.overpromise > 30) == marked_down
+    assert any("showed no gain" in note for note in evaluation.notes) == marked_down
+    assert gain.value == 0 if marked_down else gain.low > 5
 
 
 def test_a_server_gives_the_same_figures(evaluate, server):

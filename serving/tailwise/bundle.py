@@ -40,6 +40,8 @@ class PlanManifest(BaseModel, frozen=True):
     atoms: PositiveInt
     objectives: tuple[str, ...]
     examples: tuple[PlanExample, ...] = Field(min_length=1)
+    # By how much its promises were too high in real episodes, where it showed no gain in them.
+    overpromise: float = Field(default=0, ge=0, allow_inf_nan=False)
 
 
 class Origin(BaseModel, frozen=True):

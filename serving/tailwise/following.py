@@ -26,6 +26,7 @@ class PlanFollower:
         self.tokens = Tokens(name, manifest.discount, manifest.horizon)
         self._runtime, self._manifest, self._plain = runtime, manifest, plain
         self._candidates = len(manifest.plan.examples[0].costs)
+        self._overpromise = manifest.plan.overpromise
 
     def weigh(
         self, rows: Floats, objectives: list[Objective], masks: Mask | None, at: list[Standing]
@@ -63,7 +64,7 @@ class PlanFollower:
     def _poor_openings(
         self, rows: Floats, asked: list[Objective], masks: Mask, at: list[Standing], own: Weighed
     ) -> set[int]:
-        """First steps that promise plainly less than acting for the mean. No true plan does."""
+        """First steps that, less the overpromise, score plainly under acting for the mean."""
         first = [
             row
             for row, standing in enumerate(at)
@@ -75,7 +76,7 @@ class PlanFollower:
         values, probabilities, means = self._plain.weigh(rows[first], [MEAN], allowed).of_best()
         neutral = values[:, None].astype(np.float64), probabilities[:, None].astype(np.float64)
         floors = scores([asked[row % len(asked)] for row in first], *neutral, means[:, None])
-        floors = floors - PATIENCE * np.sqrt(risk.variance(*neutral))
+        floors = floors + self._overpromise - PATIENCE * np.sqrt(risk.variance(*neutral))
         return set(compress(first, own.scores[first, own.best[first]] < floors[:, 0]))
 
 

@@ -2,7 +2,6 @@
 
 import random
 import shlex
-from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
@@ -11,7 +10,6 @@ from gymnasium.vector import SyncVectorEnv
 
 from tailwise.bundle import Bundle, Origin
 from tailwise.errors import InvalidArgument
-from tailwise.policy import LocalPolicy
 from tailwise.spaces import Box, Discrete
 from tailwise_training import loop
 from tailwise_training.agents import Agent
@@ -20,7 +18,7 @@ from tailwise_training.agents.dpo import DPO
 from tailwise_training.collector import Collector
 from tailwise_training.config import flag_words
 from tailwise_training.environment import blame
-from tailwise_training.evaluation.runs import short_evaluation
+from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.export import export
 from tailwise_training.planning.learner import Counted
 from tailwise_training.selection import choose_network
@@ -72,12 +70,7 @@ class Training:
         )
 
     def evaluated(self, bundle: Bundle) -> Bundle:
-        """With the result of a short evaluation in its manifest."""
-        policy = LocalPolicy(bundle, "the trained model", "")
-        evaluation = short_evaluation(policy, self._envs, self.collector.steps)
-        return replace(
-            bundle, manifest=bundle.manifest.model_copy(update={"evaluation": evaluation})
-        )
+        return evaluated(bundle, self._envs, self.collector.steps)
 
     def _make_agent(self) -> Agent:
         observations, actions = self.collector.observed, self.collector.action_space

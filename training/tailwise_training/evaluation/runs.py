@@ -1,16 +1,18 @@
 """The two evaluations: the one that a user asks for, and the short one that ends each training."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from gymnasium.vector import SyncVectorEnv
 
+from tailwise.bundle import Bundle
 from tailwise.decisions import Description
 from tailwise.errors import InvalidArgument
-from tailwise.interface import Policy
 from tailwise.objectives import MEAN, CVaR, Objective
 from tailwise.planning import check_for_episodes, no_plan
-from tailwise.results import Evaluation, Scope
+from tailwise.policy import LocalPolicy
+from tailwise.results import Evaluation, Measure, Scope
 from tailwise.spaces import Box, Space
 from tailwise_training.environment import action_space, blame, observation_space
 from tailwise_training.evaluation.sampling import Sampler
@@ -60,8 +62,36 @@ def check_spaces(model: Description, envs: SyncVectorEnv, env_id: str) -> None:
         )
 
 
-def short_evaluation(policy: Policy, envs: SyncVectorEnv, trained_steps: int) -> Evaluation:
-    sampler = Sampler(policy, envs)
+def evaluated(bundle: Bundle, envs: SyncVectorEnv, trained_steps: int) -> Bundle:
+    """With a short evaluation in its manifest, and its plan marked down if that earned no trust."""
+    evaluation = _short_evaluation(bundle, envs, trained_steps)
+    plan, excess = bundle.manifest.plan, overpromise(evaluation.trials[1].measures[0])
+    if plan and excess:
+        bundle = _amended(bundle, plan=plan.model_copy(update={"overpromise": excess}))
+        evaluation = _short_evaluation(bundle, envs, trained_steps)
+        note = (
+            f"The plan showed no gain in real episodes, and promised at least {excess:.3g} more "
+            "than it earned. So an episode for CVaR or mean-variance acts for the mean, unless its "
+            "plan leads by about that much. Train with more --steps, or on a fuller observation."
+        )
+        evaluation = evaluation.model_copy(update={"notes": (note, *evaluation.notes)})
+    return _amended(bundle, evaluation=evaluation)
+
+
+def overpromise(measure: Measure) -> float:
+    """A plan that is sure to gain keeps its place, however wrong its forecast."""
+    forecast, realised, gain = measure.forecast, measure.realised.high, measure.gain.low
+    if forecast is None or realised is None or gain is None or gain > 0:
+        return 0.0
+    return max(forecast - realised, 0.0)
+
+
+def _amended(bundle: Bundle, **fields: object) -> Bundle:
+    return replace(bundle, manifest=bundle.manifest.model_copy(update=fields))
+
+
+def _short_evaluation(bundle: Bundle, envs: SyncVectorEnv, trained_steps: int) -> Evaluation:
+    sampler = Sampler(LocalPolicy(bundle, "the trained model", ""), envs)
     env_id = sampler.description.environment
     neutral, careful = trials_for(sampler.description, [CVaR(USUAL_LEVEL)], "auto")
     budget = min(max(SHORT_SHARE * trained_steps, SHORT_STEPS_AT_LEAST), trained_steps)
