@@ -126,7 +126,7 @@ def test_a_plan_that_overpromises_and_gains_nothing_is_not_followed(env_id, mark
         bundle = evaluated(Bundle.read(ROOT / "models/route/1"), envs, trained_steps=100_000)
     evaluation = bundle.manifest.evaluation
     gain = evaluation.trials[1].measures[0].gain
-    assert (bundle.manifest.plan.overpromise > 30) == marked_down
+    assert (bundle.manifest.plan.overpromise > 0) == marked_down
     assert any("showed no gain" in note for note in evaluation.notes) == marked_down
     assert gain.value == 0 if marked_down else gain.low > 5
 

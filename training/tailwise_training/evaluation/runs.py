@@ -27,6 +27,8 @@ SHORT_SHARE = 1 / 6
 SHORT_STEPS_AT_LEAST = 10_000
 # It may take this many times those steps, to have enough episodes for an interval.
 OVERRUN = 3
+# As a share of a return. One that hardly varies is outside its interval by any error at all.
+TRIFLING = 1e-3
 
 
 def trials_for(
@@ -83,7 +85,7 @@ def overpromise(measure: Measure) -> float:
     forecast, realised, gain = measure.forecast, measure.realised.high, measure.gain.low
     if forecast is None or realised is None or gain is None or gain > 0:
         return 0.0
-    return max(forecast - realised, 0.0)
+    return forecast - realised if forecast - realised > TRIFLING * abs(realised) else 0.0
 
 
 def _amended(bundle: Bundle, **fields: object) -> Bundle:
