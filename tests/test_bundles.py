@@ -141,9 +141,19 @@ class DiffersInLargeBatches(known_models.Table):
         return values + (not torch.compiler.is_exporting() and len(values) > 7), probabilities
 
 
+class FailsInExport(known_models.Table):
+    def forward(self, observations):
+        assert not torch.compiler.is_exporting(), "no such operator"
+        return super().forward(observations)
+
+
 @pytest.mark.parametrize(
     ("network", "message"),
-    [(DiffersInExport(), "probabilities differ"), (DiffersInLargeBatches(), "values.*of 256")],
+    [
+        (DiffersInExport(), "probabilities differ"),
+        (DiffersInLargeBatches(), "values.*of 256"),
+        (FailsInExport(), "cannot convert the network: no such operator"),
+    ],
 )
 def test_an_export_that_differs_from_torch_is_refused(network, message):
     with pytest.raises(TailwiseError, match=f"refused.*{message}"):

@@ -102,18 +102,22 @@ def to_onnx(network: nn.Module, inputs: Sequence[Tensor], runtime: type[Runtime]
         logging.getLogger(exporter).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            network,
-            example,
-            input_names=runtime.inputs,
-            output_names=runtime.outputs[: len(network(*example))],
-            dynamic_shapes=({0: "rows"},) * len(example),
-            opset_version=20,
-            dynamo=True,
-            # Its rewrites mix up the bounds of a tensor that is clamped in two ways.
-            optimize=False,
-            verbose=False,
-        )
+        try:
+            program = torch.onnx.export(
+                network,
+                example,
+                input_names=runtime.inputs,
+                output_names=runtime.outputs[: len(network(*example))],
+                dynamic_shapes=({0: "rows"},) * len(example),
+                opset_version=20,
+                dynamo=True,
+                # Its rewrites mix up the bounds of a tensor that is clamped in two ways.
+                optimize=False,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise _refusal(f"torch cannot convert the network: {cause}") from None
     assert program is not None
     optimizer.fold_constants(program.model)
     optimizer.remove_unused_nodes(program.model)
