@@ -30,13 +30,13 @@ def models(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(models):
     with serving(models) as running:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def client(server):
     with tailwise.Client(server.address) as connected:
         yield connected

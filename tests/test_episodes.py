@@ -43,18 +43,6 @@ def models(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def server(models):
-    with serving(models) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def client(server):
-    with Client(server.address) as connected:
-        yield connected
-
-
 @pytest.fixture
 def stub(server):
     with grpc.insecure_channel(server.address) as channel:

@@ -7,7 +7,7 @@ import numpy as np
 from tailwise import risk
 from tailwise.bundle import Manifest
 from tailwise.decisions import Doubles, Floats
-from tailwise.inputs import Mask
+from tailwise.inputs import Mask, for_each_row
 from tailwise.objectives import MEAN, ChanceAbove, CVaR, MeanVariance, Objective
 from tailwise.planning import FAR, plan_inputs
 from tailwise.runtime import PlanRuntime
@@ -36,7 +36,9 @@ class PlanFollower:
         if masks is None:
             masks = np.ones((len(rows), self._candidates), np.bool_)
         weighed = self._follow(rows, objectives, masks, at)
-        if poor := self._poor_openings(rows, objectives, masks, at, weighed):
+        if poor := self._poor_openings(
+            rows, for_each_row(objectives, len(rows)), masks, at, weighed
+        ):
             at = [s._replace(target=FAR) if row in poor else s for row, s in enumerate(at)]
             return self._follow(rows, objectives, masks, at)
         return weighed
@@ -44,7 +46,7 @@ class PlanFollower:
     def _follow(
         self, rows: Floats, objectives: list[Objective], masks: Mask, at: list[Standing]
     ) -> Weighed:
-        each = objectives * (len(rows) // len(objectives))
+        each = for_each_row(objectives, len(rows))
         planned, costs, values, probabilities, *proposals = self._runtime.run(
             rows, *plan_inputs(each, [standing.target for standing in at]), masks
         )
@@ -68,14 +70,14 @@ class PlanFollower:
         first = [
             row
             for row, standing in enumerate(at)
-            if standing.target is None and isinstance(asked[row % len(asked)], CVaR | MeanVariance)
+            if standing.target is None and isinstance(asked[row], CVaR | MeanVariance)
         ]
         if not first:
             return set()
         allowed = masks[first] if isinstance(self._manifest.action_space, Discrete) else None
         values, probabilities, means = self._plain.weigh(rows[first], [MEAN], allowed).of_best()
         neutral = values[:, None].astype(np.float64), probabilities[:, None].astype(np.float64)
-        floors = scores([asked[row % len(asked)] for row in first], *neutral, means[:, None])
+        floors = scores([asked[row] for row in first], *neutral, means[:, None])
         floors = floors + self._overpromise - PATIENCE * np.sqrt(risk.variance(*neutral))
         return set(compress(first, own.scores[first, own.best[first]] < floors[:, 0]))
 

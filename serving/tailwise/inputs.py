@@ -64,6 +64,11 @@ def each_objective(
     return each_row("objectives", map(convert, given)) or [MEAN]
 
 
+def for_each_row(objectives: list[Objective], rows: int) -> list[Objective]:
+    """From one for all rows, or one for each."""
+    return objectives * (rows // len(objectives))
+
+
 def each_row(field: str, rows: Iterator[Given]) -> list[Given]:
     """Names the row at which the iterator refuses its input."""
     done: list[Given] = []

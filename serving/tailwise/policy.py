@@ -99,7 +99,7 @@ class LocalPolicy(Policy):
             rows = np.hstack([rows, counts])
         if episodes:
             plan = self._follower()
-            standings = plan.tokens.advance_all(asked * (len(rows) // len(asked)), episodes)
+            standings = plan.tokens.advance_all(inputs.for_each_row(asked, len(rows)), episodes)
         parts, progress = [], list[Progress]()
         for start in range(0, len(rows), self._part_rows):
             part = slice(start, start + self._part_rows)

@@ -52,7 +52,7 @@ class Training:
         # The far tails of a softmax are denormal, and those slow the CPU many times over.
         torch.set_flush_denormal(True)
         # After freeing a block this large, glibc keeps smaller ones. Otherwise each update hands
-        # its memory back to the system, and the next spends a fifth of its time on page faults.
+        # its memory back to the system, and the next pays for it again in page faults.
         torch.empty(30 * 2**20, dtype=torch.uint8)
         try:
             replay, kept, planning = loop.run(self.agent, collector, settings, self.device, report)

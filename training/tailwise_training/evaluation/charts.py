@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from tailwise.decisions import Distribution, Doubles
-from tailwise.objectives import MEAN, CVaR
+from tailwise.objectives import MEAN, CVaR, Objective
 from tailwise.results import Estimate, Trial
 from tailwise_training.evaluation.sampling import Sample
 from tailwise_training.evaluation.statistics import CONFIDENCE, estimate
@@ -49,7 +49,7 @@ def frontier(played: Played, level: float) -> Figure:
     figure = Figure((WIDTH, 4.6), layout="constrained")
     axes = figure.subplots()
     for (trial, sample), colour in zip(played, _colours(played), strict=True):
-        tail, mean = (estimate(o, sample.returns) for o in (CVaR(worst=level), MEAN))
+        tail, mean = (_realised(trial, sample, o) for o in (CVaR(worst=level), MEAN))
         axes.errorbar(
             tail.value,
             mean.value,
@@ -89,6 +89,12 @@ def calibration(played: Played) -> Figure:
     figure.axes[0].set_ylabel("Returns that fell below it")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
+
+
+def _realised(trial: Trial, sample: Sample, objective: Objective) -> Estimate:
+    """A trial holds its tail at its own level only."""
+    held = {measure.objective: measure.realised for measure in trial.measures}
+    return held.get(str(objective)) or estimate(objective, sample.returns)
 
 
 def _edges(returns: Doubles) -> Doubles:

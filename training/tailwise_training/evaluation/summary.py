@@ -55,14 +55,15 @@ def _trial(sample: Sample, neutral: Sample, level: float) -> Trial:
     own = sample.objective
     level = own.level if isinstance(own, CVaR | VaR) else level
     measured = dict.fromkeys([own, MEAN, CVaR(worst=level), VaR(worst=level)])
-    error = statistics.wasserstein(sample.forecast, sample.returns) / _spread(neutral)
-    checked = sample.was_promised and sample.unplayed <= MOSTLY_UNPLAYED
+    error = None
+    if sample.was_promised and sample.unplayed <= MOSTLY_UNPLAYED:
+        error = statistics.wasserstein(sample.forecast, sample.returns) / _spread(neutral)
     return Trial(
         objective=str(own),
         scope=sample.scope,
         measures=tuple(_measure(objective, sample, neutral) for objective in measured),
         undiscounted=statistics.estimate(MEAN, sample.totals),
-        forecast_error=error if checked else None,
+        forecast_error=error,
         cut=float(np.isfinite(sample.cut_weights).mean()),
     )
 
