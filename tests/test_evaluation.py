@@ -102,7 +102,9 @@ def test_a_wrong_forecast_and_too_few_episodes_are_said_aloud(evaluate):
 def test_a_forecast_with_the_right_mean_and_the_wrong_tail_is_said_aloud(models, level):
     returns = level + np.random.default_rng(0).normal(0, 10, 1000)
     narrow = Distribution(np.float32([level - 1, level + 1]), np.float32([0.5, 0.5]))
-    played = Sample(Mean(), "decision", returns, returns, returns * np.nan, narrow, returns)
+    played = Sample(
+        Mean(), "decision", returns, returns, returns * np.nan, narrow, returns, returns
+    )
     evaluation = summarise(load(models / "table").describe(), [played], GAME, 0)
     (note,) = evaluation.notes
     assert "is off: cvar:0.1 is too high" in note

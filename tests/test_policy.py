@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tailwise import ChanceAbove, CVaR, InvalidArgument, Mean, MeanVariance, UpperCVaR, VaR
-from tailwise.errors import TooLarge
+from tailwise.errors import ResourceExhausted
 from tailwise.inputs import MAX_ROWS
 from tailwise.spaces import Box, Discrete
 
@@ -116,5 +116,5 @@ def test_a_bad_batch_is_named(open_policy, observations, objectives, masks, mess
 
 def test_the_row_limit_is_usable_and_enforced(open_policy):
     assert len(open_policy("table").act_batch(np.zeros((MAX_ROWS, 2)))) == MAX_ROWS
-    with pytest.raises(TooLarge, match="100,001 rows"):
+    with pytest.raises(ResourceExhausted, match="100,001 rows"):
         open_policy("table").act_batch(np.zeros((MAX_ROWS + 1, 2)))

@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from tailwise.decisions import Decisions as Decisions
     from tailwise.decisions import Distribution as Distribution
     from tailwise.decisions import EpisodeStep as EpisodeStep
+    from tailwise.errors import DeadlineExceeded as DeadlineExceeded
     from tailwise.errors import FailedPrecondition as FailedPrecondition
     from tailwise.errors import InvalidArgument as InvalidArgument
     from tailwise.errors import NotFound as NotFound
+    from tailwise.errors import ResourceExhausted as ResourceExhausted
     from tailwise.errors import TailwiseError as TailwiseError
+    from tailwise.errors import Unauthenticated as Unauthenticated
     from tailwise.errors import Unavailable as Unavailable
     from tailwise.interface import Episode as Episode
     from tailwise.interface import Policy as Policy
@@ -34,7 +37,10 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "client": ["Client"],
     "decisions": ["Decision", "Decisions", "Distribution", "EpisodeStep"],
-    "errors": ["FailedPrecondition", "InvalidArgument", "NotFound", "TailwiseError", "Unavailable"],
+    "errors": [
+        *("DeadlineExceeded", "FailedPrecondition", "InvalidArgument", "NotFound"),
+        *("ResourceExhausted", "TailwiseError", "Unauthenticated", "Unavailable"),
+    ],
     "interface": ["Episode", "Policy"],
     "objectives": ["ChanceAbove", "CVaR", "Mean", "MeanVariance", "Objective", "UpperCVaR", "VaR"],
     "sources": ["load"],

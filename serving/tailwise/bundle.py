@@ -1,6 +1,8 @@
 """A trained model on disk: ONNX graphs and their manifest. Data only; see docs/bundles.md."""
 
 import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -70,6 +72,10 @@ class Manifest(_Versioned, frozen=True):
     plan: PlanManifest | None = None
     evaluation: Evaluation | None = None
 
+    @property
+    def episode_objectives(self) -> tuple[str, ...]:
+        return self.plan.objectives if self.plan else ()
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -80,7 +86,16 @@ class Bundle:
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            text, graph = (folder / MANIFEST).read_bytes(), (folder / GRAPH).read_bytes()
+            return cls.parse(lambda name: (folder / name).read_bytes())
+        except OSError as error:
+            name = Path(error.filename or folder).name
+            raise BadBundle(f"cannot read {name}: {error.strerror}") from None
+
+    @classmethod
+    def parse(cls, read: Callable[[str], bytes]) -> Self:
+        """`read` is asked only for this module's file names, never for one from a manifest."""
+        try:
+            text = read(MANIFEST)
             # The version comes first: a later format may fail this one's rules.
             found = _Versioned.model_validate_json(text).format_version
             if found not in READABLE_FORMATS:
@@ -89,20 +104,21 @@ class Bundle:
                     f"{FORMAT_VERSION}. Upgrade Tailwise."
                 )
             manifest = Manifest.model_validate_json(text)
-            plan = (folder / PLAN).read_bytes() if manifest.plan else None
-        except OSError as error:
-            raise BadBundle(f"cannot read {Path(error.filename).name}: {error.strerror}") from None
         except ValidationError as error:
             first = error.errors()[0]
             fault = ": ".join([*map(str, first["loc"]), first["msg"]])
             raise BadBundle(f"{MANIFEST} is damaged ({fault}). Copy the bundle again.") from None
-        bundle = cls(manifest, graph, plan)
-        for name, content in bundle.files().items():
+        bundle = cls(manifest, read(GRAPH), read(PLAN) if manifest.plan else None)
+        for name, content in bundle._graphs().items():
             if checksum(content) != manifest.checksums.get(name):
                 raise BadBundle(f"{name} does not match its checksum. Copy the bundle again.")
         return bundle
 
     def files(self) -> dict[str, bytes]:
+        text = self.manifest.model_dump_json(indent=1) + "\n"
+        return self._graphs() | {MANIFEST: text.encode()}
+
+    def _graphs(self) -> dict[str, bytes]:
         return {GRAPH: self.graph} | ({} if self.plan is None else {PLAN: self.plan})
 
     def write(self, folder: Path) -> None:
@@ -114,8 +130,16 @@ class Bundle:
             draft.mkdir()
             for name, content in self.files().items():
                 (draft / name).write_bytes(content)
-            (draft / MANIFEST).write_text(self.manifest.model_dump_json(indent=1) + "\n", "utf-8")
             draft.rename(folder)
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Say which bundle a fault is in."""
+    try:
+        yield
+    except BadBundle as error:
+        raise BadBundle(f"cannot load {source}: {error}") from None
 
 
 def checksum(content: bytes) -> str:

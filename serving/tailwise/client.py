@@ -5,11 +5,15 @@ from functools import cached_property
 from typing import Any, Self
 
 import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 from numpy.typing import ArrayLike
 
 from tailwise import inputs, wire
+from tailwise.channel import open_channel
+from tailwise.credentials import File, checked_token
 from tailwise.decisions import Decision, Decisions, Description, EpisodeStep
-from tailwise.errors import TailwiseError
+from tailwise.errors import TailwiseError, Unavailable
 from tailwise.interface import Objectives, Policy
 from tailwise.objectives import MEAN, Objective, as_objective
 from tailwise.v1 import policy_pb2 as pb
@@ -17,19 +21,40 @@ from tailwise.v1.policy_pb2_grpc import PolicyServiceStub
 
 _ERRORS = {kind.code: kind for kind in TailwiseError.__subclasses__()}
 _ADVICE = {
-    "UNAVAILABLE": "no server answers at {address}. Start `tailwise serve`, or check the address.",
+    "UNAVAILABLE": (
+        "no server answers at {address}. Start `tailwise serve`, or check the address, and that "
+        "both sides agree on TLS and its certificates."
+    ),
     "DEADLINE_EXCEEDED": "{address} did not answer within the timeout of {timeout:g} s.",
 }
 
 
 class Client:
-    """A connection, safe to share between threads. `timeout` bounds each call, in seconds."""
+    """A connection, safe to share between threads. `timeout` bounds each call, in seconds.
 
-    def __init__(self, address: str = "localhost:50051", *, timeout: float = 30.0) -> None:
+    `ca` signed the server's certificate; `cert` and `key` are this client's. All are PEM files.
+    TLS is on with any of them, or with an `auth_token` beyond loopback, unless `tls` says.
+    """
+
+    def __init__(
+        self,
+        address: str = "localhost:50051",
+        *,
+        timeout: float = 30.0,
+        auth_token: str | None = None,
+        tls: bool | None = None,
+        ca: File | None = None,
+        cert: File | None = None,
+        key: File | None = None,
+    ) -> None:
         self._address = address
         self._timeout = timeout
-        # A batch's distributions soon pass gRPC's default cap of 4 MiB.
-        self._channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
+        self._metadata = None
+        if auth_token is not None:
+            self._metadata = [
+                ("authorization", f"Bearer {checked_token(auth_token, 'auth_token')}")
+            ]
+        self._channel = open_channel(address, auth_token is not None, tls, ca, cert, key)
         self._stub = PolicyServiceStub(self._channel)
 
     def policy(self, model: str = "") -> Policy:
@@ -39,6 +64,12 @@ class Client:
     def models(self) -> list[Description]:
         listed = self._call(self._stub.ListModels, pb.ListModelsRequest())
         return [wire.decode_description(model) for model in listed.models]
+
+    def check_health(self) -> None:
+        """Raises Unavailable, unless a replica is ready."""
+        check = HealthStub(self._channel).Check
+        if self._call(check, HealthCheckRequest()).status != HealthCheckResponse.SERVING:
+            raise Unavailable(f"the server at {self._address} is shutting down")
 
     def close(self) -> None:
         self._channel.close()
@@ -51,7 +82,7 @@ class Client:
 
     def _call(self, method: Callable[..., Any], request: object) -> Any:
         try:
-            return method(request, timeout=self._timeout)
+            return method(request, timeout=self._timeout, metadata=self._metadata)
         except grpc.RpcError as error:
             code, message = error.code().name, error.details()
             if code in _ADVICE:

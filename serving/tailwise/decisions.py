@@ -98,6 +98,8 @@ class Decisions:
     discount: float
     # Within episodes, one for each row.
     progress: tuple[Progress, ...] = ()
+    # One for each row, only where the rows' episodes are on both sides of a canary.
+    versions: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -109,7 +111,7 @@ class Decisions:
             Distribution(self.values[row], self.probabilities[row]),
             float(self.scores[row]),
             self.model,
-            self.version,
+            self.versions[row] if self.versions else self.version,
             self.discount,
             progress=self.progress[row] if self.progress else None,
         )

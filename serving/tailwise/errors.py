@@ -15,8 +15,12 @@ class NotFound(TailwiseError):
     code = "NOT_FOUND"
 
 
-class TooLarge(TailwiseError):
+class ResourceExhausted(TailwiseError):
     code = "RESOURCE_EXHAUSTED"
+
+
+class Unauthenticated(TailwiseError):
+    code = "UNAUTHENTICATED"
 
 
 class FailedPrecondition(TailwiseError):

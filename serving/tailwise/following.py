@@ -52,7 +52,7 @@ class PlanFollower:
         )
         whole = _whole_returns(objectives, values, at), probabilities.astype(np.float64)
         means = risk.mean(*whole)
-        self._plain.check_finite(means + costs + planned)
+        self._plain.check_finite(means + costs + planned, *proposals)
         progress = [
             self.tokens.issue(objective, standing.with_target(target))
             for objective, standing, target in zip(each, at, planned[:, 0].tolist(), strict=True)

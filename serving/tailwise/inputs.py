@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tailwise.decisions import EpisodeStep, Floats
-from tailwise.errors import InvalidArgument, TooLarge
+from tailwise.errors import InvalidArgument, ResourceExhausted
 from tailwise.interface import Objectives
 from tailwise.objectives import MEAN, Objective, as_objective
 from tailwise.spaces import Box, Discrete, Space
@@ -42,9 +42,11 @@ def many_observations(observations: ArrayLike, space: Space) -> Floats:
     )
 
 
-def check_rows(rows: int) -> None:
-    if rows > MAX_ROWS:
-        raise TooLarge(f"observations: got {rows:,} rows, want at most {MAX_ROWS:,}. Split them.")
+def check_rows(rows: int, most: int = MAX_ROWS) -> None:
+    if rows > most:
+        raise ResourceExhausted(
+            f"observations: got {rows:,} rows, want at most {most:,}. Split them."
+        )
 
 
 def many_objectives(objectives: Objectives, rows: int) -> list[Objective]:

@@ -1,6 +1,6 @@
 """Turns observations and objectives into decisions. The server and `load` both call this."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,9 @@ class LocalPolicy(Policy):
         action_masks: ArrayLike | None = None,
         episodes: Sequence[EpisodeStep] | None = None,
         steps: ArrayLike | None = None,
+        before_part: Callable[[], None] = lambda: None,
     ) -> Decisions:
+        """`before_part` may raise, to give up a batch that nobody waits for any more."""
         rows = inputs.many_observations(observations, self._observations)
         asked = inputs.many_objectives(objectives, len(rows))
         masks = inputs.checked_masks(action_masks, self._actions, len(rows))
@@ -102,6 +104,7 @@ class LocalPolicy(Policy):
             standings = plan.tokens.advance_all(inputs.for_each_row(asked, len(rows)), episodes)
         parts, progress = [], list[Progress]()
         for start in range(0, len(rows), self._part_rows):
+            before_part()
             part = slice(start, start + self._part_rows)
             given = (
                 rows[part],
@@ -126,7 +129,7 @@ class LocalPolicy(Policy):
             action_space=self._actions,
             atoms=self.manifest.atoms,
             objectives=self.manifest.objectives,
-            episode_objectives=self.manifest.plan.objectives if self.manifest.plan else (),
+            episode_objectives=self.manifest.episode_objectives,
             horizon=self._horizon,
             evaluation=self.manifest.evaluation,
         )

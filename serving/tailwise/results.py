@@ -6,6 +6,13 @@ from pydantic import BaseModel
 
 # `episode` plans for the whole episode. `decision` applies the objective anew at every step.
 Scope = Literal["episode", "decision"]
+Scopes = Literal["auto", "episode", "decision", "both"]
+
+
+def trial_label(objective: str, scope: Scope) -> str:
+    if objective == "mean":
+        return "mean (neutral)"
+    return f"{objective}, {'whole episode' if scope == 'episode' else 'repeated'}"
 
 
 class Estimate(BaseModel, frozen=True):
@@ -48,9 +55,7 @@ class Trial(BaseModel, frozen=True):
 
     @property
     def label(self) -> str:
-        if self.objective == "mean":
-            return "mean (neutral)"
-        return f"{self.objective}, {'whole episode' if self.scope == 'episode' else 'repeated'}"
+        return trial_label(self.objective, self.scope)
 
 
 class Evaluation(BaseModel, frozen=True):

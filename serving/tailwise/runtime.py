@@ -1,5 +1,6 @@
 """Runs a bundle's graphs with onnxruntime."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal
@@ -24,6 +25,7 @@ OUTPUTS = ["values", "probabilities", "actions"]
 TOLERANCE = 1e-3
 
 _MISMATCH = "It is not the model that the manifest describes. Copy or train it again."
+_OUTSIDE_WEIGHTS = "session.model_external_initializers_file_folder_path"
 _CUDA = "CUDAExecutionProvider"
 _CUDA_FIX = (
     "It needs an NVIDIA GPU, CUDA 13 and onnxruntime-gpu in place of onnxruntime "
@@ -138,6 +140,8 @@ def _open_session(graph: bytes, device: Device) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     # The default pool is sized for the host, not the container, and spins while idle.
     options.intra_op_num_threads = 1
+    # A graph may name other files for its weights, which no checksum would cover.
+    options.add_session_config_entry(_OUTSIDE_WEIGHTS, os.devnull)
     providers: list[object] = ["CPUExecutionProvider"]
     if device == "cuda":
         if _CUDA not in onnxruntime.get_available_providers():

@@ -1,8 +1,11 @@
 """The spaces that a model observes and acts in."""
 
 import math
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveInt, model_validator
 
 
@@ -32,6 +35,16 @@ class Box(BaseModel, frozen=True):
     @property
     def size(self) -> int:
         return len(self.low)
+
+    def outside(self, rows: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """Which numbers are not within their bounds, as [rows, size]. NaN is not."""
+        flat, (low, high) = rows.reshape(-1, self.size), self._bounds
+        return ~((flat >= np.frombuffer(low, "f")) & (flat <= np.frombuffer(high, "f")))
+
+    @cached_property
+    def _bounds(self) -> tuple[bytes, bytes]:
+        # Not arrays, which would break `==` between two spaces.
+        return np.array(self.low, "f").tobytes(), np.array(self.high, "f").tobytes()
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:

@@ -19,18 +19,18 @@ def headline(evaluation: Evaluation) -> str:
 
 
 def scores(evaluation: Evaluation) -> Rows:
-    usual = _decimals([m.realised for trial in evaluation.trials for m in trial.measures[-3:]])
+    usual = decimals([m.realised for trial in evaluation.trials for m in trial.measures[-3:]])
     rows: Rows = [("policy", "measure", "realised", "forecast", "neutral", "gain over neutral")]
     for trial in evaluation.trials:
         for measure in trial.measures:
-            decimals = 3 if measure.is_chance else usual
-            compared = _number(measure.neutral, decimals), _estimate(measure.gain, decimals)
+            places = 3 if measure.is_chance else usual
+            compared = number(measure.neutral, places), interval(measure.gain, places)
             rows.append(
                 (
                     trial.label if measure is trial.measures[0] else "",
                     measure.objective,
-                    _estimate(measure.realised, decimals),
-                    _number(measure.forecast, decimals),
+                    interval(measure.realised, places),
+                    number(measure.forecast, places),
                     *(("", "") if trial is evaluation.trials[0] else compared),
                 )
             )
@@ -38,10 +38,10 @@ def scores(evaluation: Evaluation) -> Rows:
 
 
 def totals(evaluation: Evaluation) -> Rows:
-    decimals = _decimals([trial.undiscounted for trial in evaluation.trials])
+    places = decimals([trial.undiscounted for trial in evaluation.trials])
     rows: Rows = [("policy", "undiscounted total", "cut by a time limit", "forecast error")]
     for trial in evaluation.trials:
-        total, error = _estimate(trial.undiscounted, decimals), _number(trial.forecast_error, 2)
+        total, error = interval(trial.undiscounted, places), number(trial.forecast_error, 2)
         rows.append((trial.label, total, f"{trial.cut:.1%}", error))
     return rows
 
@@ -63,7 +63,7 @@ def aligned(rows: Rows, labels: int = 0) -> str:
     return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
 
 
-def _decimals(estimates: list[Estimate]) -> int:
+def decimals(estimates: list[Estimate]) -> int:
     """Enough for two digits of the widest interval, or else for four of the largest value."""
     widths = [e.high - e.low for e in estimates if e.low is not None and e.high is not None]
     largest = max(abs(estimate.value) for estimate in estimates)
@@ -72,10 +72,10 @@ def _decimals(estimates: list[Estimate]) -> int:
     return max(1 - math.floor(math.log10(scale)), 0)
 
 
-def _estimate(estimate: Estimate, decimals: int) -> str:
-    value, low, high = (_number(x, decimals) for x in (estimate.value, estimate.low, estimate.high))
+def interval(estimate: Estimate, places: int) -> str:
+    value, low, high = (number(x, places) for x in (estimate.value, estimate.low, estimate.high))
     return f"{value} [no interval]" if estimate.low is None else f"{value} [{low}, {high}]"
 
 
-def _number(value: float | None, decimals: int) -> str:
-    return "-" if value is None else f"{value:z.{decimals}f}"
+def number(value: float | None, places: int) -> str:
+    return "-" if value is None else f"{value:z.{places}f}"

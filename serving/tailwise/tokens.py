@@ -14,6 +14,8 @@ from tailwise.objectives import KINDS, Objective
 from tailwise.planning import check_for_episodes, given_target, next_target
 
 FORMAT = 1
+# The same, for an episode that a server has given to its canary.
+CANARY_FORMAT = 2
 # The format; the model's name, hashed; its discount and horizon; the objective; the Standing.
 _BODY = struct.Struct("<B8sdIBdQddd")
 _CHECKSUM_BYTES = 4
@@ -89,7 +91,7 @@ class Tokens:
         earned, weight, target = numbers
         # Anyone can compute a checksum, so the contents are checked as well.
         if not (
-            version == FORMAT
+            version in (FORMAT, CANARY_FORMAT)
             and kind < len(KINDS)
             and step < (horizon or 2**63)
             and 0 <= weight <= 1
@@ -111,6 +113,15 @@ class Tokens:
                 f"step asks for {objective}. Send the same objective at every step."
             )
         return step, earned, weight, target
+
+
+def for_canary(token: bytes) -> bytes:
+    body = bytes([CANARY_FORMAT]) + token[1:-_CHECKSUM_BYTES]
+    return body + _checksum(body)
+
+
+def is_for_canary(token: bytes) -> bool:
+    return token[:1] == bytes([CANARY_FORMAT])
 
 
 def _checksum(body: bytes) -> bytes:

@@ -40,17 +40,20 @@ class Weigher:
         values, probabilities, *proposals = self._runtime.run(rows)
         precise = values.astype(np.float64), probabilities.astype(np.float64)
         means = risk.mean(*precise)
-        self.check_finite(means)
+        self.check_finite(means, *proposals)
         each = scores(objectives, *precise, means)
         ranked = each if masks is None else np.where(masks, each, -np.inf)
         best = np.lexsort((-means, -ranked))[:, 0]
         return Weighed(values, probabilities, proposals[0] if proposals else None, each, best)
 
-    def check_finite(self, means: Doubles) -> None:
-        """Any NaN or infinity in the outputs reaches a mean."""
-        if not math.isfinite(np.vdot(means, means)):
+    def check_finite(self, means: Doubles, proposals: Floats | None = None) -> None:
+        """Any NaN or infinity in a distribution reaches its mean."""
+        if not (
+            math.isfinite(np.vdot(means, means))
+            and (proposals is None or np.isfinite(proposals).all())
+        ):
             raise TailwiseError(
-                f"{self._model} gave a distribution that is not finite. "
+                f"{self._model} gave an action or a distribution that is not finite. "
                 "The model is faulty: serve another version."
             )
 

@@ -26,7 +26,7 @@ from tailwise.objectives import KINDS, Objective
 from tailwise.spaces import Box, Discrete, Space
 from tailwise.v1 import policy_pb2 as pb
 
-MAX_REQUEST_BYTES = 64 * 2**20
+SERVICE = pb.DESCRIPTOR.services_by_name["PolicyService"].full_name
 
 _KINDS = {kind.wire_field: kind for kind in KINDS}
 _LENGTH_DELIMITED = 2
@@ -99,6 +99,7 @@ def encode_decisions(decisions: Decisions) -> pb.ActBatchResponse:
         version=decisions.version,
         discount=decisions.discount,
         progress=map(_encode_progress, decisions.progress),
+        versions=decisions.versions,
     )
     if decisions.actions.dtype.kind == "i":
         response.discrete_actions.extend(decisions.actions.tolist())
@@ -124,6 +125,7 @@ def decode_decisions(response: pb.ActBatchResponse, actions: Space) -> Decisions
         response.version,
         response.discount,
         tuple(map(_decode_progress, response.progress)),
+        tuple(response.versions),
     )
 
 

@@ -13,10 +13,10 @@ from pydantic import BaseModel
 from tailwise import tables
 from tailwise.bundle import Bundle
 from tailwise.errors import BadBundle, InvalidArgument, TailwiseError
-from tailwise.names import check_name
+from tailwise.folders import version_folders
+from tailwise.names import Reference, check_name
 from tailwise.registry import Registry
 from tailwise.results import Evaluation
-from tailwise.sources import version_folders
 from tailwise_training.environment import open_envs
 from tailwise_training.progress import Progress
 from tailwise_training.settings import Settings
@@ -55,7 +55,8 @@ def train_and_register(
         training = Training(agent, env_id, envs, settings)
         registry = Registry(create=True)
         if out:
-            _check_free(out / name, registry.versions(name))
+            latest = registry.find(Reference(name, None, None))
+            _check_free(out / name, coming=int(latest.version) + 1 if latest else 1)
         device = training.device.type
         parameters = {"agent": agent, "env_id": env_id, **settings.model_dump()}
         parameters |= {"device": device, "envs": settings.copies}
@@ -125,12 +126,11 @@ def _register(run: TrackedRun, bundle: Bundle, name: str) -> str:
         ) from None
 
 
-def _check_free(folder: Path, registered: list[int]) -> None:
+def _check_free(folder: Path, coming: int) -> None:
     """Refuse now, not after training, a folder that cannot take the next version."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InvalidArgument(f"--out: {nearest} is not a folder that can be written to")
-    coming = max(registered, default=0) + 1
     for taken in version_folders(folder) if folder.exists() else []:
         if int(taken.name) >= coming:
             raise InvalidArgument(

@@ -13,7 +13,7 @@ RECENT_EPISODES = 100
 Item = TypeVar("Item")
 
 
-def bar(total: int, unit: str, **options: Any) -> "tqdm[Any]":
+def bar(total: int | None, unit: str, **options: Any) -> "tqdm[Any]":
     # In a log file every redraw stays, so there it is rare.
     interval = 0.2 if sys.stderr.isatty() else 10.0
     return tqdm(total=total, unit=unit, unit_scale=True, mininterval=interval, **options)

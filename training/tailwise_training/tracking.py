@@ -12,6 +12,9 @@ from mlflow.exceptions import MlflowException
 
 from tailwise.bundle import Bundle
 from tailwise.errors import TailwiseError
+from tailwise.promotion.records import score_tags
+from tailwise.pyfunc import add_flavour
+from tailwise.redaction import without_secrets
 from tailwise.registry import Registry
 from tailwise.results import Evaluation
 
@@ -69,15 +72,19 @@ class TrackedRun:
         """Returns the new version."""
         self._flush()
         with self._registry.explained(), TemporaryDirectory() as scratch:
-            bundle.write(Path(scratch, "bundle"))
+            bundle.write(folder := Path(scratch, "bundle"))
+            add_flavour(folder)
             self._client.log_artifacts(self.id, scratch)
             try:
                 self._client.create_registered_model(self._name)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
-            source = f"{self._run.artifact_uri}/bundle"
-            return str(self._client.create_model_version(self._name, source, self.id).version)
+            source, tags = (
+                f"{self._run.artifact_uri}/bundle",
+                score_tags(bundle.manifest.evaluation),
+            )
+            return str(self._client.create_model_version(self._name, source, self.id, tags).version)
 
     def end(self, status: str, cause: str | None = None) -> None:
         """A failure here must not hide the run's own result, so it is only logged."""
@@ -85,7 +92,7 @@ class TrackedRun:
             self._flush()
             with self._registry.explained():
                 if cause:
-                    self._client.set_tag(self.id, "tailwise.failure", cause[:5000])
+                    self._client.set_tag(self.id, "tailwise.failure", without_secrets(cause)[:5000])
                 self._client.set_terminated(self.id, status)
         except TailwiseError as error:
             _log.warning("Could not mark run %s as %s: %s", self.id, status, error)

@@ -7,13 +7,13 @@ import click
 
 from tailwise.cli.act import act
 from tailwise.cli.describe import describe
-from tailwise.cli.promote import promote
+from tailwise.cli.extras import needing_training
+from tailwise.cli.health import health
+from tailwise.cli.models import models
+from tailwise.cli.promote import promote, rollback
 from tailwise.cli.serve import serve
 from tailwise.errors import TailwiseError
 
-_TRAINING_LIBRARIES = {
-    *("gymnasium", "jinja2", "matplotlib", "onnx", "onnxscript", "ruamel", "scipy", "torch", "tqdm")
-}
 # Each is a line in the help. The real command takes its place when it is asked for.
 _TRAINING_COMMANDS = {
     "train": ("tailwise_training.cli", "Train an agent, and register it in MLflow."),
@@ -31,16 +31,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with needing_training():
+                return super().invoke(ctx)
         except TailwiseError as error:
             raise click.ClickException(str(error)) from None
-        except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] not in _TRAINING_LIBRARIES:
-                raise
-            raise click.ClickException(
-                f"this command needs {error.name}, which the `train` extra installs. "
-                'In a checkout of Tailwise, run: pip install ".[train]"'
-            ) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -51,7 +45,5 @@ def main() -> None:
 
 for _name, (_, _summary) in _TRAINING_COMMANDS.items():
     main.add_command(click.Command(_name, help=_summary))
-main.add_command(serve)
-main.add_command(act)
-main.add_command(describe)
-main.add_command(promote)
+for _command in serve, act, describe, health, promote, rollback, models:
+    main.add_command(_command)

@@ -4,7 +4,7 @@ import re
 
 import click
 
-from tailwise.cli.opening import open_model, server_option
+from tailwise.cli.opening import Connection, connection_options, open_model, server_option
 from tailwise.errors import InvalidArgument
 
 _WORDS = {"true": 1.0, "false": 0.0}
@@ -27,6 +27,7 @@ _WORDS = {"true": 1.0, "false": 0.0}
 @click.option("--reward", type=float, help="With --token: what the previous action earned.")
 @click.option("--step", type=int, help="For one decision of a model with a horizon: steps taken.")
 @server_option
+@connection_options
 @click.option("--json", "as_json", is_flag=True, help="Print each decision as a line of JSON.")
 def act(
     model: str,
@@ -38,6 +39,7 @@ def act(
     reward: float | None,
     step: int | None,
     server: str,
+    connection: Connection,
     as_json: bool,
 ) -> None:
     """Ask for an action, and draw its return distribution.
@@ -54,7 +56,7 @@ def act(
     flags = None if mask is None else parse_numbers(mask, "--mask")
     in_episode = episode or token is not None or reward is not None
     at = EpisodeStep(_parse_token(token or ""), reward) if in_episode else None
-    policy = open_model(model, server)
+    policy = open_model(model, server, connection)
     for index, objective in enumerate(asked):
         decision = policy.act(
             numbers, objective, action_mask=flags, with_alternatives=True, episode=at, step=step

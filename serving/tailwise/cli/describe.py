@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tailwise.cli.opening import open_model, server_option
+from tailwise.cli.opening import Connection, connection_options, open_model, server_option
 
 if TYPE_CHECKING:
     from tailwise.spaces import Space
@@ -13,15 +13,16 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", default="")
 @server_option
+@connection_options
 @click.option("--json", "as_json", is_flag=True, help="Print the description as JSON.")
-def describe(model: str, server: str, as_json: bool) -> None:
+def describe(model: str, server: str, connection: Connection, as_json: bool) -> None:
     """Show what a model takes and gives, and how it did in its evaluation.
 
     MODEL is as for `tailwise act`.
     """
     from tailwise import tables
 
-    about = open_model(model, server).describe()
+    about = open_model(model, server, connection).describe()
     if as_json:
         click.echo(about.model_dump_json())
         return

@@ -66,15 +66,14 @@ def as_json(decision: Decision, objective: Objective) -> str:
 
 
 def caution(observation: list[float], space: Space) -> str | None:
-    if isinstance(space, Box):
-        for index, value in enumerate(np.array(observation, np.float32).tolist()):
-            low, high = space.low[index], space.high[index]
-            if not low <= value <= high:
-                return (
-                    f"Caution: observation[{index}] is {value:g}, and training saw only "
-                    f"{low:g} to {high:g}. These numbers are extrapolated."
-                )
-    return None
+    numbers = np.array(observation, np.float32)
+    if not (isinstance(space, Box) and (outside := space.outside(numbers)).any()):
+        return None
+    index = outside.argmax()
+    return (
+        f"Caution: observation[{index}] is {numbers[index]:g}, and training saw only "
+        f"{space.low[index]:g} to {space.high[index]:g}. These numbers are extrapolated."
+    )
 
 
 def _episode_lines(progress: Progress, objective: Objective) -> list[str]:

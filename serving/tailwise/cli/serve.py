@@ -1,43 +1,107 @@
 """`tailwise serve`."""
 
-from typing import Literal
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
+
+from tailwise.cli.options import Number
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_PORT = click.IntRange(0, 65535)
+_FILE = click.Path(path_type=Path)
+
+
+def _option(name: str, help: str, **options: Any) -> Callable[[Command], Command]:
+    return click.option(name, help=help, show_envvar=True, **options)
 
 
 @click.command(context_settings={"auto_envvar_prefix": "TAILWISE", "show_default": True})
 @click.argument("models", nargs=-1, required=True, envvar="TAILWISE_MODELS")
-@click.option("--host", default="127.0.0.1", show_envvar=True, help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=50051,
-    show_envvar=True,
-    help="0 picks a free one.",
-)
-@click.option(
+@_option("--host", "The address to listen on.", default="127.0.0.1")
+@_option("--port", "0 picks a free one.", type=_PORT, default=50051)
+@_option("--workers", "Processes that answer calls.", type=click.IntRange(1, 256), default=1)
+@_option(
     "--device",
+    "cuda never falls back to the CPU.",
     type=click.Choice(["cpu", "cuda"]),
     default="cpu",
-    show_envvar=True,
-    help="cuda never falls back to the CPU.",
 )
-def serve(models: tuple[str, ...], host: str, port: int, device: Literal["cpu", "cuda"]) -> None:
-    """Serve models over gRPC.
+@_option("--canary", "Give an alias a share of the calls: stock@challenger=10%.", multiple=True)
+@_option("--shadow", "Compare an alias with every answer: stock@challenger.", multiple=True)
+@_option("--poll-seconds", "Between looks at each source.", type=Number(0.01, 86400), default=1)
+@_option("--cache-dir", "For the last good versions.  [default: the user's cache]", type=_FILE)
+@_option("--cache-mib", "The most that it may hold.", type=click.IntRange(1), default=1024)
+@_option("--tls-cert", "The server's certificate chain, as PEM.", type=_FILE)
+@_option("--tls-key", "Its key.", type=_FILE)
+@_option("--tls-client-ca", "Require client certificates that this CA signed.", type=_FILE)
+@_option(
+    "--auth-token-file",
+    "Require one of these bearer tokens, one a line. TAILWISE_AUTH_TOKEN may hold one instead.",
+    type=_FILE,
+)
+@_option("--no-auth", "Let anyone call, beyond loopback too.", is_flag=True)
+@_option("--max-request-mib", "In one message.", type=click.IntRange(1, 2047), default=64)
+@_option("--max-rows", "In one batch.", type=click.IntRange(1, 100_000), default=100_000)
+@_option("--max-streams", "Open, in each worker.", type=click.IntRange(1, 10**6), default=1024)
+@_option("--max-queue", "Calls under way, in each.", type=click.IntRange(1, 10**6), default=256)
+@_option("--drain-seconds", "For open calls, at SIGTERM.", type=Number(0, 86400), default=25)
+@_option(
+    "--connection-seconds",
+    "Ask clients to reconnect this often, so that they find new replicas.",
+    type=Number(1, 86400),
+)
+@_option("--metrics-port", "Serve Prometheus metrics there.", type=_PORT)
+@_option("--health-port", "Also answer health checks there, without TLS.", type=_PORT)
+def serve(models: tuple[str, ...], **given: Any) -> None:
+    """Serve models over gRPC, and follow them as they change.
 
     Each of MODELS is a folder, or a registry URI such as models:/stock@champion.
     TAILWISE_MODELS may list them instead, with spaces between.
     """
-    import asyncio
+    from tailwise.server.settings import METRICS_FOLDER, Limits, Settings
 
-    from tailwise.server.catalog import Catalog
-    from tailwise.server.listener import listen
-    from tailwise.sources import load_all
+    # Only the workers count into shared files, and into a folder of the server's own.
+    os.environ.pop(METRICS_FOLDER, None)
 
-    catalog = Catalog(policy for source in models for policy in load_all(source, device))
+    from platformdirs import user_cache_path
 
-    def announce(address: str) -> None:
-        held = ", ".join(f"{policy.name}/{policy.version}" for policy in catalog.policies)
-        click.echo(f"Serving {held} on {address}", err=True)
+    from tailwise.server.logs import start_logging
+    from tailwise.supervisor import metrics, ports
+    from tailwise.supervisor.cache import Cache
+    from tailwise.supervisor.running import run
+    from tailwise.supervisor.security import security_for
+    from tailwise.supervisor.slots import slots_for
 
-    asyncio.run(listen(catalog, host, port, announce))
+    start_logging()
+    hosts, shared = ports.resolve(given["host"]), given["workers"] > 1
+    guards = "tls_cert", "tls_key", "tls_client_ca", "auth_token_file", "no_auth"
+    security = security_for(hosts, *(given[name] for name in guards))
+    folder = given["cache_dir"] or user_cache_path("tailwise")
+    cache = Cache(folder.expanduser(), given["cache_mib"] * 2**20)
+    with ExitStack() as stack:
+        addresses = stack.enter_context(ports.claim(hosts, given["port"], shared, "--port"))
+        health, environment, told = tuple[str, ...](), dict[str, str](), {}
+        if (port := given["health_port"]) is not None:
+            health = stack.enter_context(ports.claim(hosts, port, shared, "--health-port"))
+            told["health"] = health[0]
+        if (port := given["metrics_port"]) is not None:
+            told["metrics"], environment = stack.enter_context(metrics.exposed(hosts[0], port))
+        settings = Settings(
+            limits=Limits(
+                request_bytes=given["max_request_mib"] * 2**20,
+                rows=given["max_rows"],
+                streams=given["max_streams"],
+                queue=given["max_queue"],
+            ),
+            security=security,
+            addresses=addresses,
+            health_addresses=health,
+            **given,
+        )
+        slots = slots_for(models, given["canary"], given["shadow"], cache)
+        run(slots, settings, given["poll_seconds"], environment, told)

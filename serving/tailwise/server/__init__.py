@@ -1,1 +1,1 @@
-"""The gRPC server. It decodes, calls a policy, and encodes."""
+"""One worker of the gRPC server. It decodes, calls a policy, and encodes."""

@@ -1,46 +1,62 @@
-"""The models that a server holds, by every name that they answer to."""
+"""The models that a worker holds at one moment, by every name that they answer to."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from typing import NamedTuple
 
+from tailwise.bundle import Bundle
 from tailwise.errors import InvalidArgument, NotFound
 from tailwise.policy import LocalPolicy
+from tailwise.probing import probe
+from tailwise.runtime import Device
+from tailwise.server.orders import Routing
 
 # gRPC clients drop a status whose text passes about 8 KiB.
 _LISTING_LIMIT = 1500
 
 
+class Served:
+    """A policy that has passed its checks, and is warm."""
+
+    def __init__(self, bundle: Bundle, name: str, version: str, device: Device) -> None:
+        self.policy = LocalPolicy(bundle, name, version, device)
+        self.costs = probe(self.policy)
+
+
+class Route(NamedTuple):
+    main: Served
+    canary: Served | None
+    share: float
+    shadow: Served | None
+
+
 class Catalog:
-    """A bare NAME means the first policy given under that name."""
+    """It never changes, so a call keeps the versions that it began with."""
 
-    def __init__(self, policies: Iterable[LocalPolicy]) -> None:
-        self.policies: list[LocalPolicy] = []
-        self._by_reference: dict[str, LocalPolicy] = {}
-        for policy in policies:
-            self._add(policy)
-        self._names = sorted({policy.name for policy in self.policies})
-        if len(self._names) == 1:
-            self._by_reference[""] = self.policies[0]
-
-    def find(self, reference: str) -> LocalPolicy:
-        if policy := self._by_reference.get(reference):
-            return policy
-        longer = sorted(self._by_reference.keys() - {"", *self._names})
-        served = ", ".join(self._names + longer)
-        if len(served) > _LISTING_LIMIT:
-            served = f"{served[:_LISTING_LIMIT]}... (ListModels has them all)"
-        if not reference:
-            raise InvalidArgument(f"model: got none, want one of those served: {served}")
-        raise NotFound(f"model: got {reference!r:.120}, want one of those served: {served}")
-
-    def _add(self, policy: LocalPolicy) -> None:
-        exact = f"{policy.name}/{policy.version}"
-        held = self._by_reference.setdefault(exact, policy)
-        if held is policy:
-            self.policies.append(policy)
-        elif held.manifest != policy.manifest:
-            raise InvalidArgument(
-                f"two different models are both called {exact}. Serve one, or rename its folder."
+    def __init__(self, routings: Mapping[str, Routing], loaded: Mapping[str, Served]) -> None:
+        self.served = {routing.main: loaded[routing.main] for routing in routings.values()}
+        self._routes = {
+            reference: Route(
+                loaded[routing.main],
+                loaded.get(routing.canary or ""),
+                routing.share,
+                loaded.get(routing.shadow or ""),
             )
-        held.aliases = tuple(dict.fromkeys(held.aliases + policy.aliases))
-        for reference in policy.name, *(f"{policy.name}@{alias}" for alias in policy.aliases):
-            self._by_reference.setdefault(reference, held)
+            for reference, routing in routings.items()
+        }
+        for key, served in self.served.items():
+            prefix = f"{served.policy.name}@"
+            known_as = (reference for reference in routings if routings[reference].main == key)
+            aliases = (name.removeprefix(prefix) for name in known_as if name.startswith(prefix))
+            served.policy.aliases = tuple(aliases)
+        names = sorted({served.policy.name for served in self.served.values()})
+        self._listing = ", ".join(names + sorted(routings.keys() - {"", *names}))
+        if len(self._listing) > _LISTING_LIMIT:
+            self._listing = f"{self._listing[:_LISTING_LIMIT]}... (ListModels has them all)"
+
+    def find(self, reference: str) -> Route:
+        if route := self._routes.get(reference):
+            return route
+        if not reference:
+            raise InvalidArgument(f"model: got none, want one of those served: {self._listing}")
+        got = repr(reference[:120])
+        raise NotFound(f"model: got {got:.120}, want one of those served: {self._listing}")

@@ -1,53 +1,100 @@
-"""Puts the servicer on a socket, with health and reflection, until a signal stops it."""
+"""Puts the servicer on its sockets, with health and reflection, and takes it off again."""
 
 import asyncio
-import signal
-from collections.abc import Callable
+import logging
+from collections.abc import Iterable
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from tailwise.errors import Unavailable
+from tailwise.server.auth import BearerTokens
 from tailwise.server.catalog import Catalog
 from tailwise.server.servicer import PolicyServicer
-from tailwise.v1 import policy_pb2, policy_pb2_grpc
-from tailwise.wire import MAX_REQUEST_BYTES
+from tailwise.server.settings import Security, Settings
+from tailwise.wire import SERVICE
 
-SERVICE = policy_pb2.DESCRIPTOR.services_by_name["PolicyService"].full_name
-GRACE_SECONDS = 5
+# After the last reply, for it to arrive and for clients that watch health to move on.
+LINGER_SECONDS = 0.5
+# What a stream may send ahead of what has been read.
+WINDOW_BYTES = 256 * 2**10
+# Calls that grpcio holds before Python has seen them. Past this it cancels them itself.
+BACKLOG = 10_000
+
+_log = logging.getLogger(__name__)
 
 
-async def listen(catalog: Catalog, host: str, port: int, on_ready: Callable[[str], None]) -> None:
-    """`on_ready` gets the address, with the port that was chosen if `port` is 0."""
-    server = grpc.aio.server(
-        options=[
-            # By default a second server would share a busy port in silence.
-            ("grpc.so_reuseport", 0),
-            ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-        ]
-    )
-    policy_pb2_grpc.add_PolicyServiceServicer_to_server(PolicyServicer(catalog), server)
-    status = health.aio.HealthServicer()
-    await status.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(status, server)
-    services = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(services, server)
+class Listener:
+    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+        self.servicer = PolicyServicer(catalog, settings.limits)
+        self._settings = settings
+        self._health = health.aio.HealthServicer()
+        self._servers: list[grpc.aio.Server] = []
 
-    host = f"[{host.strip('[]')}]" if ":" in host else host
-    try:
-        port = server.add_insecure_port(f"{host}:{port}")
-    except RuntimeError:
-        raise Unavailable(
-            f"cannot listen on {host}:{port}: the port is in use, or the host is not this "
-            "machine's. Choose another --port or --host."
-        ) from None
+    async def start(self) -> None:
+        settings, security = self._settings, self._settings.security
+        await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        guards = [BearerTokens(security.tokens)] if security.tokens else []
+        server = grpc.aio.server(interceptors=guards, options=_options(settings))
+        server.add_registered_method_handlers(SERVICE, self.servicer.handlers())
+        services = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(services, server)
+        await self._open(server, settings.addresses, _credentials(security))
+        if settings.health_addresses:
+            # Anyone may call it, so it takes nothing large.
+            options = _options(settings, request_bytes=1024)
+            await self._open(grpc.aio.server(options=options), settings.health_addresses, None)
 
-    stopping = asyncio.Event()
-    for number in signal.SIGINT, signal.SIGTERM:
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    await server.start()
-    on_ready(f"{host}:{port}")
-    await stopping.wait()
-    await status.enter_graceful_shutdown()
-    await server.stop(GRACE_SECONDS)
+    async def drain(self) -> None:
+        await self._health.enter_graceful_shutdown()
+        if unfinished := await self.servicer.admission.close(self._settings.drain_seconds):
+            _log.warning("calls cut off", extra={"calls": unfinished})
+        await asyncio.sleep(LINGER_SECONDS)
+
+    async def _open(
+        self,
+        server: grpc.aio.Server,
+        addresses: Iterable[str],
+        credentials: grpc.ServerCredentials | None,
+    ) -> None:
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        for address in addresses:
+            try:
+                server.add_secure_port(address, credentials or grpc.insecure_server_credentials())
+            except RuntimeError:
+                raise Unavailable(
+                    f"cannot listen on {address}: the port is in use, or gRPC cannot use the key"
+                ) from None
+        await server.start()
+        self._servers.append(server)
+
+
+def _credentials(security: Security) -> grpc.ServerCredentials | None:
+    if security.identity is None:
+        return None
+    authority = security.client_authority
+    return grpc.ssl_server_credentials([security.identity], authority, authority is not None)
+
+
+def _options(settings: Settings, request_bytes: int | None = None) -> list[tuple[str, int]]:
+    limits = settings.limits
+    options = {
+        # On by default, it would let any other gRPC server share the port in silence.
+        "grpc.so_reuseport": settings.workers > 1,
+        "grpc.max_receive_message_length": request_bytes or limits.request_bytes,
+        # Room to be refused in. Past it, a connection's calls wait in its own client.
+        "grpc.max_concurrent_streams": limits.streams + 2 * limits.queue,
+        "grpc.server.max_pending_requests": BACKLOG,
+        "grpc.server.max_pending_requests_hard_limit": BACKLOG,
+        # Probing would widen every stream's window to megabytes.
+        "grpc.http2.bdp_probe": False,
+        "grpc.http2.lookahead_bytes": WINDOW_BYTES,
+        # A client's pings are accepted at any rate. Ours find dead peers, which hold streams.
+        "grpc.http2.max_ping_strikes": 0,
+        "grpc.keepalive_permit_without_calls": True,
+        "grpc.keepalive_time_ms": 60_000,
+    }
+    if settings.connection_seconds:
+        options["grpc.max_connection_age_ms"] = round(1000 * settings.connection_seconds)
+    return [(name, int(value)) for name, value in options.items()]

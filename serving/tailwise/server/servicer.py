@@ -1,102 +1,150 @@
-"""The methods of PolicyService."""
+"""The methods of PolicyService.
+
+Each handler reads and parses its own requests. So a call is refused before its body is taken in,
+and bytes that are no message get INVALID_ARGUMENT, where grpcio would give UNKNOWN.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import wraps
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import grpc
-import numpy as np
+from google.protobuf.message import DecodeError, Message
 
-from tailwise import inputs, wire
-from tailwise.errors import InvalidArgument, TailwiseError
-from tailwise.objectives import MEAN
+from tailwise import wire
+from tailwise.errors import DeadlineExceeded, InvalidArgument, TailwiseError
+from tailwise.server.admission import Admission, current_call, draining
+from tailwise.server.answering import Answerer
+from tailwise.server.calls import Call, Context
 from tailwise.server.catalog import Catalog
+from tailwise.server.settings import Limits
 from tailwise.v1 import policy_pb2 as pb
 
-Context = grpc.aio.ServicerContext[Any, Any]
-Request = TypeVar("Request")
-Response = TypeVar("Response")
+Request = TypeVar("Request", bound=Message)
+Method = Callable[[Call, Context], Awaitable[bytes]]
 
-# A batch with more numbers than this goes to a thread, so that other calls are still answered.
-INLINE_NUMBERS = 1024
-
-
-def _unary(
-    method: Callable[[Any, Request], Awaitable[Response]],
-) -> Callable[[Any, Request, Context], Awaitable[Response]]:
-    """Answer a TailwiseError with its status."""
-
-    @wraps(method)
-    async def handle(self: Any, request: Request, context: Context) -> Response:
-        try:
-            return await method(self, request)
-        except TailwiseError as error:
-            await context.abort(grpc.StatusCode[error.code], str(error))
-
-    return handle
+# Batches are taken in a few at a time, so that a crowd of large ones cannot fill memory.
+UPLOADS = 8
+UPLOAD_SECONDS = 30
 
 
 class PolicyServicer:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, limits: Limits) -> None:
+        self.catalog = catalog
+        self.admission = Admission(limits)
+        self._answerer = Answerer(self.admission, limits.rows)
+        self._uploads = asyncio.Semaphore(UPLOADS)
 
-    @_unary
-    async def Act(self, request: pb.ActRequest) -> pb.ActResponse:
-        return self._act(request)
+    def handlers(self) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
+        unary: dict[str, Method] = {
+            "Act": self._act,
+            "ActBatch": self._act_batch,
+            "ListModels": self._list_models,
+            "DescribeModel": self._describe_model,
+        }
+        # On the wire, a unary request is a stream of one.
+        return {
+            name: grpc.stream_unary_rpc_method_handler(partial(self._unary, name, method))
+            for name, method in unary.items()
+        } | {"ActStream": grpc.stream_stream_rpc_method_handler(self._act_stream)}
 
-    async def ActStream(
-        self, requests: AsyncIterator[pb.ActRequest], context: Context
-    ) -> AsyncIterator[pb.ActResponse]:
-        async for request in requests:
+    async def _unary(self, name: str, method: Method, requests: object, context: Context) -> bytes:
+        try:
+            with Call(name, context) as call:
+                self.admission.admit_call()
+                return await method(call, context)
+        except TailwiseError as error:
+            refusal = _status(error)
+        # Outside `except`, or the abort would keep the error, and with it the request, alive.
+        return await context.abort(*refusal)
+
+    async def _act(self, call: Call, context: Context) -> bytes:
+        return await self._decide(call, pb.ActRequest, await _receive(context))
+
+    async def _act_batch(self, call: Call, context: Context) -> bytes:
+        async with self._uploads:
+            data = await _receive(context)
+        return await self._decide(call, pb.ActBatchRequest, data)
+
+    async def _list_models(self, call: Call, context: Context) -> bytes:
+        _parse(pb.ListModelsRequest, await _receive(context))
+        described = (served.policy.describe() for served in self.catalog.served.values())
+        models = map(wire.encode_description, described)
+        return pb.ListModelsResponse(models=models).SerializeToString()
+
+    async def _describe_model(self, call: Call, context: Context) -> bytes:
+        request = _parse(pb.DescribeModelRequest, await _receive(context))
+        policy = self.catalog.find(request.model).main.policy
+        call.model, call.version = policy.name, policy.version
+        return wire.encode_description(policy.describe()).SerializeToString()
+
+    async def _act_stream(self, requests: object, context: Context) -> None:
+        """It reads a request only when the last reply has left, which bounds its memory."""
+        try:
             try:
-                yield self._act(request)
-            except TailwiseError as error:
-                code = grpc.StatusCode[error.code].value[0]
-                yield pb.ActResponse(error=pb.Error(code=code, message=str(error)))
+                self.admission.admit_stream()
+            except TailwiseError:
+                with Call("ActStream", context):
+                    raise
+            while isinstance(data := await self._next_request(context), bytes):
+                await context.write(await self._stream_reply(data, context))
+        except TailwiseError as error:
+            await context.abort(*_status(error))
 
-    @_unary
-    async def ActBatch(self, request: pb.ActBatchRequest) -> pb.ActBatchResponse:
-        if len(request.observations) <= INLINE_NUMBERS:
-            return self._act_batch(request)
-        return await asyncio.to_thread(self._act_batch, request)
+    async def _next_request(self, context: Context) -> object:
+        if self.admission.closed:
+            raise draining()
+        self.admission.idle.add(stream := current_call())
+        try:
+            return await context.read()
+        except asyncio.CancelledError:
+            if self.admission.closed:
+                raise draining() from None
+            raise
+        finally:
+            self.admission.idle.discard(stream)
 
-    @_unary
-    async def ListModels(self, request: pb.ListModelsRequest) -> pb.ListModelsResponse:
-        models = (wire.encode_description(policy.describe()) for policy in self._catalog.policies)
-        return pb.ListModelsResponse(models=models)
+    async def _stream_reply(self, data: bytes, context: Context) -> bytes:
+        try:
+            with Call("ActStream", context) as call:
+                request = _parse(pb.ActRequest, data)
+                route = self.catalog.find(request.model)
+                return await self._answerer.answer(call, route, request, None)
+        except DeadlineExceeded:
+            raise
+        except TailwiseError as error:
+            code, message = _status(error)
+            refusal = pb.Error(code=code.value[0], message=message)
+            return pb.ActResponse(error=refusal).SerializeToString()
 
-    @_unary
-    async def DescribeModel(self, request: pb.DescribeModelRequest) -> pb.ModelDescription:
-        return wire.encode_description(self._catalog.find(request.model).describe())
+    async def _decide(
+        self, call: Call, kind: type[pb.ActRequest | pb.ActBatchRequest], data: bytes
+    ) -> bytes:
+        request: pb.ActRequest | pb.ActBatchRequest = _parse(kind, data)
+        route = self.catalog.find(request.model)
+        return await self._answerer.answer(call, route, request, len(data))
 
-    def _act(self, request: pb.ActRequest) -> pb.ActResponse:
-        policy = self._catalog.find(request.model)
-        decision = policy.act(
-            wire.floats(request.observation),
-            wire.decode_objective(request.objective) if request.HasField("objective") else MEAN,
-            action_mask=np.array(request.action_mask) if request.action_mask else None,
-            with_alternatives=request.with_alternatives,
-            episode=wire.decode_episode(request.episode) if request.HasField("episode") else None,
-            step=request.step if request.HasField("step") else None,
-        )
-        return wire.encode_decision(decision)
 
-    def _act_batch(self, request: pb.ActBatchRequest) -> pb.ActBatchResponse:
-        policy = self._catalog.find(request.model)
-        size, count = policy.manifest.observation_space.size, len(request.observations)
-        rows, extra = divmod(count, size)
-        if extra or not rows:
-            raise InvalidArgument(
-                f"observations: got {count} values, want one or more whole rows of {size}"
-            )
-        inputs.check_rows(rows)
-        inputs.check_episodes(len(request.episodes), rows)
-        decisions = policy.act_batch(
-            wire.floats(request.observations).reshape(rows, size),
-            inputs.each_objective(request.objectives, rows, wire.decode_objective),
-            action_masks=np.array(request.action_masks) if request.action_masks else None,
-            episodes=list(map(wire.decode_episode, request.episodes)),
-            steps=np.array(request.steps) if request.steps else None,
-        )
-        return wire.encode_decisions(decisions)
+async def _receive(context: Context) -> bytes:
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            data = await context.read()
+    except TimeoutError:
+        raise DeadlineExceeded(f"the request did not arrive within {UPLOAD_SECONDS} s") from None
+    if not isinstance(data, bytes):
+        raise InvalidArgument("request: got none, want one message")
+    return data
+
+
+def _parse(kind: type[Request], data: bytes) -> Request:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise InvalidArgument(
+            f"request: it is no {kind.DESCRIPTOR.full_name}. Build your stubs from policy.proto."
+        ) from None
+
+
+def _status(error: TailwiseError) -> tuple[grpc.StatusCode, str]:
+    return grpc.StatusCode[error.code], str(error)

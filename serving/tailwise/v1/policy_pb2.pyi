@@ -483,6 +483,7 @@ class ActBatchResponse(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     DISCOUNT_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
     atoms: _builtins.int
     """Each chosen action's distribution, rows x atoms. An array that all rows share is sent once."""
     model: _builtins.str
@@ -502,6 +503,10 @@ class ActBatchResponse(_message.Message):
     def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
     def progress(self) -> _containers.RepeatedCompositeFieldContainer[Global___Progress]: ...
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One per row, only where the rows' episodes are on both sides of a canary. `version` is then the main one."""
+
     def __init__(
         self,
         *,
@@ -515,10 +520,11 @@ class ActBatchResponse(_message.Message):
         model: _builtins.str = ...,
         version: _builtins.str = ...,
         discount: _builtins.float = ...,
+        versions: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["atoms", b"atoms", "continuous_actions", b"continuous_actions", "discount", b"discount", "discrete_actions", b"discrete_actions", "model", b"model", "probabilities", b"probabilities", "progress", b"progress", "scores", b"scores", "values", b"values", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["atoms", b"atoms", "continuous_actions", b"continuous_actions", "discount", b"discount", "discrete_actions", b"discrete_actions", "model", b"model", "probabilities", b"probabilities", "progress", b"progress", "scores", b"scores", "values", b"values", "version", b"version", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,8 +8,10 @@ from typing import Any
 
 import click
 
+from tailwise.cli.opening import Connection, connection_options
+from tailwise.cli.options import json_option, parse_objectives, playing_options
+
 MAX_EPISODES = 100_000
-MAX_OBJECTIVES = 24
 
 
 @click.command(context_settings={"show_default": True})
@@ -22,34 +24,24 @@ MAX_OBJECTIVES = 24
     help="Repeat it to compare. The mean is always played.",
 )
 @click.option(
-    "--scope",
-    type=click.Choice(["auto", "episode", "decision", "both"], case_sensitive=False),
-    default="auto",
-    help="auto plays whole episodes where the model can. decision repeats the one-decision rule.",
-)
-@click.option(
     "--episodes", type=click.IntRange(1, MAX_EPISODES), default=1000, help="For each objective."
 )
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="The first episode's seed.")
-@click.option("--env", "env_id", help="A Gymnasium id.  [default: the one it was trained on]")
-@click.option("--envs", type=click.IntRange(1, 1024), default=100, help="Episodes at a time.")
-@click.option(
-    "--max-steps",
-    type=click.IntRange(1),
-    help="Cut episodes here.  [default: the environment's limit, or 1,000 to 10,000]",
-)
+@playing_options
 @click.option("--server", help="Ask the server at HOST:PORT for MODEL.")
+@connection_options
 @click.option(
     "--report",
     type=click.Path(dir_okay=False, path_type=Path),
     help="The HTML file to write.  [default: NAME-VERSION.html]",
 )
 @click.option("--log/--no-log", default=True, help="Log the figures and the report to MLflow.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@json_option
 def evaluate(
     model: str,
     objectives: tuple[str, ...],
     server: str | None,
+    connection: Connection,
     report: Path | None,
     log: bool,
     as_json: bool,
@@ -60,15 +52,12 @@ def evaluate(
     MODEL is a folder, or NAME, NAME@ALIAS or NAME/VERSION in the registry.
     """
     from tailwise import tables
-    from tailwise.errors import InvalidArgument
-    from tailwise.objectives import parse_objective
     from tailwise_training.evaluation import command
 
-    if len(objectives) > MAX_OBJECTIVES:
-        raise InvalidArgument(f"--objective: got {len(objectives)}, want at most {MAX_OBJECTIVES}")
-    asked = [parse_objective(text) for text in objectives]
+    asked = parse_objectives(objectives)
     # MLflow and some environments print, and stdout is for the result alone.
-    with redirect_stdout(sys.stderr), command.opened(model, server) as policy:
+    with redirect_stdout(sys.stderr):
+        policy = command.opened(model, connection.open(server) if server else None)
         description = policy.describe()
         report = command.report_path(report, description)
         evaluation, page = command.evaluate(policy, asked, **options)

@@ -1,8 +1,7 @@
 """All of `tailwise evaluate`: open a model, play it, write the report, and log it."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from tailwise.client import Client
@@ -12,25 +11,24 @@ from tailwise.interface import Policy
 from tailwise.names import URI_PREFIX, is_reference
 from tailwise.objectives import Objective
 from tailwise.registry import Registry
-from tailwise.results import Evaluation
+from tailwise.results import Evaluation, Scopes
 from tailwise.sources import load
 from tailwise_training.environment import blame, open_envs
 from tailwise_training.evaluation.report import render
-from tailwise_training.evaluation.runs import Scopes, check_spaces, trials_for
+from tailwise_training.evaluation.runs import check_spaces, trials_for
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.evaluation.summary import summarise
 from tailwise_training.progress import bar
 from tailwise_training.tracking import TrackedRun
 
 
-@contextmanager
-def opened(model: str, server: str | None) -> Iterator[Policy]:
-    if server:
-        with Client(server) as client:
-            yield client.policy(model)
-    else:
-        registered = is_reference(model) and not Path(model).is_dir()
-        yield load(URI_PREFIX + model if registered else model)
+def opened(model: str, client: Client | None) -> Policy:
+    if client:
+        # By its version, so that neither a canary nor a moved alias plays some of the episodes.
+        about = client.policy(model).describe()
+        return client.policy(f"{about.name}/{about.version}")
+    registered = is_reference(model) and not Path(model).is_dir()
+    return load(URI_PREFIX + model if registered else model)
 
 
 def report_path(given: Path | None, model: Description) -> Path:

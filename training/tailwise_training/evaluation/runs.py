@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 from gymnasium.vector import SyncVectorEnv
 
 from tailwise.bundle import Bundle
+from tailwise.compatibility import observed_form
 from tailwise.decisions import Description
 from tailwise.errors import InvalidArgument
 from tailwise.objectives import MEAN, CVaR, Objective
 from tailwise.planning import check_for_episodes, no_plan
 from tailwise.policy import LocalPolicy
-from tailwise.results import Evaluation, Measure, Scope
-from tailwise.spaces import Box, Space
+from tailwise.results import Evaluation, Measure, Scope, Scopes
 from tailwise_training.environment import action_space, blame, observation_space
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.evaluation.statistics import episodes_needed
 from tailwise_training.evaluation.summary import USUAL_LEVEL, summarise
-
-Scopes = Literal["auto", "episode", "decision", "both"]
 
 SHORT_EPISODES = 1000
 # Each trial of the short evaluation stops at about this share of the training's steps.
@@ -49,13 +46,9 @@ def trials_for(
 
 
 def check_spaces(model: Description, envs: SyncVectorEnv, env_id: str) -> None:
-    def form(space: Space) -> object:
-        """An observation's bounds in a bundle are only the range that training saw."""
-        return space.shape if isinstance(space, Box) else space
-
     observations, actions = envs.single_observation_space, envs.single_action_space
     if (
-        form(observation_space(observations)) != form(model.observation_space)
+        observed_form(observation_space(observations)) != observed_form(model.observation_space)
         or action_space(actions) != model.action_space
     ):
         raise InvalidArgument(

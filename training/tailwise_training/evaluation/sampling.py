@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,18 @@ class Sample:
     # The mixture of all first steps' distributions, and each return's quantile in its own.
     forecast: Distribution
     ranks: Doubles
+    # Discounted, and only as far as played.
+    played: Doubles
+
+    def joined(self, other: "Sample") -> "Sample":
+        both = self, other
+        arrays = {
+            name: np.concatenate([getattr(sample, name) for sample in both])
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray)
+        }
+        parts = [(s.forecast.values, len(s.returns) * s.forecast.probabilities) for s in both]
+        return replace(self, forecast=_mixture(parts), **arrays)  # type: ignore[arg-type]
 
     @property
     def is_neutral(self) -> bool:
@@ -79,23 +91,22 @@ class Sampler:
             games = play(
                 player.choose, self._envs, wave, self.description.discount, self._most_steps
             )
-            weights = np.full(len(wave), np.nan)
+            weights, played = np.full(len(wave), np.nan), games.returns.copy()
             for turn in games.cut:
                 weights[turn.rows] = self.description.discount**turn.step
                 games.returns[turn.rows] += weights[turn.rows] * _draw(player.decide(turn), random)
             values, probabilities = player.first.values, player.first.probabilities
             quantiles = ranks(values, probabilities, games.returns, random)
-            parts.append((games.returns, games.totals, weights, quantiles))
+            parts.append((games.returns, games.totals, weights, quantiles, played))
             forecasts.append(_merged(values, probabilities))
             self._on_episodes(len(wave))
             steps += games.steps
             if enough(start + len(wave), steps):
                 break
         _check_seeded([totals for _, totals, *_ in parts])
-        returns, totals, weights, quantiles = map(np.concatenate, zip(*parts, strict=True))
-        values, masses = _merged(*map(np.concatenate, zip(*forecasts, strict=True)))
-        forecast = Distribution(values, (masses / masses.sum()).astype(np.float32))
-        return Sample(objective, scope, returns, totals, weights, forecast, quantiles)
+        returns, totals, weights, quantiles, played = map(np.concatenate, zip(*parts, strict=True))
+        forecast = _mixture(forecasts)
+        return Sample(objective, scope, returns, totals, weights, forecast, quantiles, played)
 
     def _usual_most_steps(self) -> int:
         spec, discount = self._envs.envs[0].spec, self.description.discount
@@ -148,6 +159,11 @@ def _draw(decisions: Decisions, random: np.random.Generator) -> Doubles:
     cumulative = decisions.probabilities.cumsum(1)
     atoms = (cumulative[:, :-1] < random.random((len(decisions), 1)) * cumulative[:, -1:]).sum(1)
     return np.asarray(decisions.values[np.arange(len(atoms)), atoms], np.float64)
+
+
+def _mixture(parts: Sequence[tuple[NDArray[Any], NDArray[Any]]]) -> Distribution:
+    values, masses = _merged(*map(np.concatenate, zip(*parts, strict=True)))
+    return Distribution(values, (masses / masses.sum()).astype(np.float32))
 
 
 def _merged(values: NDArray[Any], masses: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

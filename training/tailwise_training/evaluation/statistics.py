@@ -12,6 +12,8 @@ from tailwise.results import Estimate
 
 CONFIDENCE = 0.95
 RESAMPLES = 1000
+# Resamples beyond each end of an interval.
+FEWEST_OUTSIDE = 10
 RANK_DRAWS = 16
 # With fewer episodes in the part that an objective looks at, an interval would mislead.
 FEWEST_IN_TAIL = 20
@@ -45,15 +47,17 @@ def estimate(objective: Objective, returns: Doubles) -> Estimate:
     return Estimate(value=value, low=low, high=high)
 
 
-def gain(objective: Objective, returns: Doubles, baseline: Doubles) -> Estimate:
+def gain(
+    objective: Objective, returns: Doubles, baseline: Doubles, confidence: float = CONFIDENCE
+) -> Estimate:
     """How much more `returns` score. Episodes of one seed are resampled together."""
     ours, theirs = _scorer(objective, returns), _scorer(objective, baseline)
     value = ours(np.ones(len(returns))) - theirs(np.ones(len(returns)))
     if len(returns) < episodes_needed(objective):
         return Estimate(value=value)
-    if returns is baseline:
+    if np.array_equal(returns, baseline):
         return Estimate(value=0, low=0, high=0)
-    low, high = _bootstrap(lambda counts: ours(counts) - theirs(counts), len(returns))
+    low, high = _bootstrap(lambda counts: ours(counts) - theirs(counts), len(returns), confidence)
     return Estimate(value=value, low=low, high=high)
 
 
@@ -87,9 +91,12 @@ def _scorer(objective: Objective, returns: Doubles) -> Callable[[Doubles], float
     return lambda counts: float(objective.score(values, np.bincount(places, counts, len(values))))
 
 
-def _bootstrap(statistic: Callable[[Doubles], float], episodes: int) -> tuple[float, float]:
+def _bootstrap(
+    statistic: Callable[[Doubles], float], episodes: int, confidence: float = CONFIDENCE
+) -> tuple[float, float]:
     random = np.random.default_rng(0)
-    draws = (random.integers(episodes, size=episodes) for _ in range(RESAMPLES))
+    resamples = max(RESAMPLES, round(2 * FEWEST_OUTSIDE / (1 - confidence)))
+    draws = (random.integers(episodes, size=episodes) for _ in range(resamples))
     scores = [statistic(np.bincount(drawn, minlength=episodes).astype(float)) for drawn in draws]
-    low, high = np.quantile(scores, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    low, high = np.quantile(scores, [(1 - confidence) / 2, (1 + confidence) / 2])
     return float(low), float(high)

@@ -1,0 +1,69 @@
+"""Decides which calls a worker takes on. What it admits is counted until the reply has left."""
+
+import asyncio
+from typing import Any
+
+from tailwise.errors import ResourceExhausted, Unavailable
+from tailwise.server.settings import Limits
+
+_RETRY = "Try again after a pause, or add workers."
+
+
+def draining() -> Unavailable:
+    return Unavailable("the server is shutting down. Send it again, to another replica.")
+
+
+class Admission:
+    def __init__(self, limits: Limits) -> None:
+        self.closed = False
+        # Streams that wait for their next request.
+        self.idle: set[asyncio.Task[Any]] = set()
+        self._limits = limits
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._streams: set[asyncio.Task[Any]] = set()
+        self._rows = self._bytes = 0
+
+    def admit_call(self) -> None:
+        self._admit(self._calls, self._limits.queue, "calls under way (--max-queue)")
+
+    def admit_stream(self) -> None:
+        self._admit(self._streams, self._limits.streams, "open streams (--max-streams)")
+
+    def admit_work(self, rows: int, size: int) -> None:
+        """For a call that must wait its turn."""
+        limits = self._limits
+        if self._rows + rows > limits.queued_rows or self._bytes + size > limits.queued_bytes:
+            raise ResourceExhausted(
+                f"the server's queue is full, with {self._rows:,} rows in {self._bytes:,} bytes. "
+                + _RETRY
+            )
+        self._count(rows, size)
+        current_call().add_done_callback(lambda _: self._count(-rows, -size))
+
+    async def close(self, seconds: float) -> int:
+        """Admit no more, and wait for what was admitted. Returns how much did not finish."""
+        self.closed = True
+        for stream in self.idle:
+            stream.cancel()
+        if admitted := self._calls | self._streams:
+            _, admitted = await asyncio.wait(admitted, timeout=seconds)
+        return len(admitted)
+
+    def _admit(self, admitted: set[asyncio.Task[Any]], most: int, what: str) -> None:
+        if self.closed:
+            raise draining()
+        if len(admitted) >= most:
+            raise ResourceExhausted(f"the server is at its limit of {most:,} {what}. {_RETRY}")
+        admitted.add(task := current_call())
+        task.add_done_callback(admitted.discard)
+
+    def _count(self, rows: int, size: int) -> None:
+        self._rows += rows
+        self._bytes += size
+
+
+def current_call() -> asyncio.Task[Any]:
+    """grpcio runs a call's handler, and then sends its reply, in one task."""
+    task = asyncio.current_task()
+    assert task is not None
+    return task

@@ -1,0 +1,45 @@
+"""What every worker is started with."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+# The variable that makes prometheus_client count into files, which processes can share.
+METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+
+
+class Limits(BaseModel, frozen=True):
+    """For each worker."""
+
+    request_bytes: int
+    rows: int
+    streams: int
+    queue: int
+
+    @property
+    def queued_rows(self) -> int:
+        return 3 * self.rows
+
+    @property
+    def queued_bytes(self) -> int:
+        return 3 * self.request_bytes
+
+
+class Security(BaseModel, frozen=True):
+    """Keys and certificates are PEM."""
+
+    identity: tuple[bytes, bytes] | None = Field(default=None, repr=False)
+    client_authority: bytes | None = None
+    tokens: tuple[str, ...] = Field(default=(), repr=False)
+
+
+class Settings(BaseModel, frozen=True):
+    device: Literal["cpu", "cuda"]
+    limits: Limits
+    security: Security
+    addresses: tuple[str, ...]
+    # These answer health checks alone, and without TLS, which a kubelet cannot speak.
+    health_addresses: tuple[str, ...]
+    workers: int
+    drain_seconds: float
+    connection_seconds: float | None

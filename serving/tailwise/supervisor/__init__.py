@@ -1,0 +1,1 @@
+"""The process behind `tailwise serve`. It follows models and keeps workers; it answers no call."""

@@ -1,0 +1,118 @@
+"""Keeps the workers alive, and all on the same models."""
+
+import logging
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from threading import Event, Lock, Thread
+
+from tailwise.errors import TailwiseError
+from tailwise.server.orders import Serve
+from tailwise.server.settings import Settings
+from tailwise.supervisor import metrics
+from tailwise.supervisor.child import Child, Lost
+from tailwise.supervisor.releases import Release
+
+PING_SECONDS = 5
+# After a replacement that fails to start, or soon dies: the least and the most.
+PAUSE_SECONDS = 0.25, 8.0
+# Beyond the time that draining may take.
+EXIT_SECONDS = 3
+
+_log = logging.getLogger(__name__)
+
+
+class Pool:
+    def __init__(self, settings: Settings, environment: dict[str, str]) -> None:
+        self._settings, self._environment = settings, environment
+        self._workers = [Child(settings, number, environment) for number in range(settings.workers)]
+        # For each worker, while it is being talked to.
+        self._locks = [Lock() for _ in self._workers]
+        self._stopping, self._spawning = Event(), Lock()
+
+    def start(self, releases: Sequence[Release], order: Serve) -> None:
+        self._current = releases, order
+        for worker in self._workers:
+            _load(worker, releases)
+        for number, worker in enumerate(self._workers):
+            worker.serve(order)
+            metrics.workers.inc()
+            Thread(target=self._keep, args=[number], daemon=True).start()
+
+    def switch(self, releases: Sequence[Release], order: Serve) -> None:
+        """All workers load before any answers, so they change within milliseconds of each other."""
+        for number, lock in enumerate(self._locks):
+            with lock, suppress(Lost):
+                _load(self._workers[number], releases)
+        self._current = releases, order
+        for number, lock in enumerate(self._locks):
+            with lock, suppress(Lost):
+                self._catch_up(self._workers[number])
+
+    def stop(self) -> None:
+        with self._spawning:
+            self._stopping.set()
+        deadline = time.monotonic() + self._settings.drain_seconds + EXIT_SECONDS
+        for worker in self._workers:
+            worker.process.terminate()
+        for worker in self._workers:
+            try:
+                worker.process.wait(max(deadline - time.monotonic(), 0))
+            except subprocess.TimeoutExpired:
+                worker.process.kill()
+
+    def _catch_up(self, worker: Child) -> None:
+        releases, order = self._current
+        _load(worker, releases)
+        worker.serve(order)
+
+    def _keep(self, number: int) -> None:
+        pause = 0.0
+        while True:
+            worker, born = self._workers[number], time.monotonic()
+            self._outlive(worker, self._locks[number])
+            metrics.workers.dec()
+            if self._stopping.is_set():
+                return
+            about = {"worker": worker.process.pid, "status": worker.process.returncode}
+            _log.error("worker died", extra=about)
+            metrics.worker_restarts.inc()
+            pause *= time.monotonic() - born < max(PAUSE_SECONDS)
+            while True:
+                if self._stopping.wait(pause):
+                    return
+                pause = min(max(2 * pause, min(PAUSE_SECONDS)), max(PAUSE_SECONDS))
+                if self._replace(number):
+                    break
+            metrics.workers.inc()
+
+    def _outlive(self, worker: Child, lock: Lock) -> None:
+        """A worker that fails to answer a ping is killed."""
+        while worker.process.poll() is None:
+            try:
+                worker.process.wait(PING_SECONDS)
+            except subprocess.TimeoutExpired:
+                with lock, suppress(Lost):
+                    worker.ping()
+
+    def _replace(self, number: int) -> bool:
+        with self._locks[number]:
+            try:
+                self._workers[number].kill()
+                with self._spawning:
+                    if self._stopping.is_set():
+                        return False
+                    self._workers[number] = Child(self._settings, number, self._environment)
+                self._catch_up(self._workers[number])
+            except (TailwiseError, OSError) as error:
+                _log.error("worker failed to start", extra={"error": str(error)})
+                self._workers[number].kill()
+                return False
+        _log.info("worker replaced", extra={"worker": self._workers[number].process.pid})
+        return True
+
+
+def _load(worker: Child, releases: Sequence[Release]) -> None:
+    for release in releases:
+        worker.load(release)

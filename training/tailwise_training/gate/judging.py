@@ -1,0 +1,116 @@
+"""Plays more and more episodes, until the candidate has passed or failed, or the budget ends."""
+
+from collections.abc import Iterator, Sequence
+
+from tailwise.errors import InvalidArgument
+from tailwise.objectives import MEAN, CVaR, Objective, parse_objective
+from tailwise.policy import LocalPolicy
+from tailwise.promotion.evidence import Comparison, Findings, Terms
+from tailwise.results import Scope, trial_label
+from tailwise_training.environment import blame, open_envs
+from tailwise_training.evaluation.runs import check_spaces, trials_for
+from tailwise_training.evaluation.sampling import Sampler
+from tailwise_training.evaluation.statistics import CONFIDENCE, episodes_needed
+from tailwise_training.evaluation.summary import MOSTLY_UNPLAYED, USUAL_LEVEL
+from tailwise_training.gate import calibration
+from tailwise_training.gate.contest import Player, alone, compare
+from tailwise_training.progress import bar
+
+Trial = tuple[Objective, Scope]
+
+# The bootstrap runs narrow on a small tail, so the first look takes this many times the least.
+TAIL_FACTOR = 5
+
+
+def judge(candidate: LocalPolicy, incumbent: LocalPolicy | None, terms: Terms) -> Findings:
+    model, objectives = candidate.describe(), list(map(parse_objective, terms.objectives))
+    trials = [
+        trial for trial in trials_for(model, objectives, terms.scope) if trial[0] in objectives
+    ]
+    env_id, looks = terms.env_id or model.environment, plan_looks(objectives, terms)
+    with open_envs(env_id, terms.envs, model.horizon) as envs:
+        check_spaces(model, envs, env_id)
+        with bar(None, "episode") as progress, blame(env_id):
+            ours, theirs = (
+                Player(Sampler(policy, envs, terms.max_steps, progress.update), terms.seed)
+                if policy
+                else None
+                for policy in (candidate, incumbent)
+            )
+            assert ours is not None
+            findings = _contest(ours, theirs, trials, looks, terms)
+    return findings.model_copy(update={"environment": env_id, "discount": model.discount})
+
+
+def plan_looks(objectives: Sequence[Objective], terms: Terms) -> list[int]:
+    """How many episodes each policy has played, each time that the gate looks."""
+    most = max(terms.max_episodes, terms.episodes)
+    finest = max(objectives, key=episodes_needed)
+    if (needed := episodes_needed(finest)) > most:
+        raise InvalidArgument(
+            f"{finest} needs {needed:,} episodes for an interval, and the limit is {most:,}. "
+            "Raise --max-episodes, or choose a wider level."
+        )
+    looks = [min(max(terms.episodes, TAIL_FACTOR * needed), most)]
+    while looks[-1] < most:
+        looks.append(min(2 * looks[-1], most))
+    return looks
+
+
+def _contest(
+    ours: Player, theirs: Player | None, trials: Sequence[Trial], looks: list[int], terms: Terms
+) -> Findings:
+    # Each look is a chance to pass by luck, so they share the usual 5% (Bonferroni).
+    confidence = 1 - (1 - CONFIDENCE) / len(looks)
+    ours.play(MEAN, "decision", looks[0])
+    spread = float(theirs.play(MEAN, "decision", looks[0]).played.std()) if theirs else 0.0
+    found: dict[Trial, Comparison] = {}
+    for episodes in looks:
+        for trial in trials:
+            if trial not in found or found[trial].verdict == "inconclusive":
+                own = ours.play(*trial, episodes)
+                found[trial] = (
+                    compare(own, theirs.play(*trial, episodes), spread, terms.margin, confidence)
+                    if theirs
+                    else alone(own)
+                )
+        wrong = list(_wrong_forecasts(ours, [objective for objective, _ in trials], terms))
+        verdicts = {comparison.verdict for comparison in found.values()}
+        if settled := bool(wrong) or "worse" in verdicts or verdicts == {"passed"}:
+            break
+    failed = [c for c in found.values() if c.verdict == ("worse" if settled else "inconclusive")]
+    return Findings(
+        confidence=confidence if theirs else None,
+        comparisons=tuple(found.values()),
+        faults=(*map(_shortfall, failed), *wrong),
+        notes=tuple(_notes(ours)),
+    )
+
+
+def _wrong_forecasts(ours: Player, named: Sequence[Objective], terms: Terms) -> Iterator[str]:
+    spread = calibration.spread_of(ours.samples[MEAN, "decision"])
+    for sample in ours.samples.values():
+        if sample.was_promised and sample.unplayed <= MOSTLY_UNPLAYED:
+            # Every single decision is scored on the neutral forecast, so its tail always counts.
+            checked = [MEAN, CVaR(USUAL_LEVEL), *named] if sample.is_neutral else [sample.objective]
+            yield from calibration.faults(sample, checked, spread, terms.max_forecast_error)
+
+
+def _shortfall(comparison: Comparison) -> str:
+    label, gain = trial_label(comparison.objective, comparison.scope), comparison.gain
+    assert gain is not None
+    figures = f"the gain is {gain.value:.4g} [{gain.low:.4g}, {gain.high:.4g}]"
+    if comparison.verdict == "worse":
+        return f"Worse: for {label}, {figures}, a sure loss of over {comparison.margin:.3g}."
+    return (
+        f"Inconclusive: for {label}, {figures} after {comparison.episodes:,} episodes, which does "
+        f"not rule out a loss of {comparison.margin:.3g}. Raise --max-episodes or --margin."
+    )
+
+
+def _notes(ours: Player) -> Iterator[str]:
+    unplayed = max(sample.unplayed for sample in ours.samples.values())
+    if unplayed:
+        yield "A time limit cut some episodes. Their scores count only the steps that were played."
+    if unplayed > MOSTLY_UNPLAYED:
+        yield "Most of the return lies past the time limit, so those forecasts are not checked."
