@@ -74,7 +74,9 @@ class Server:
         families = text_string_to_metric_families(self.scrape())
         samples = (sample for family in families for sample in family.samples)
         wanted = f"tailwise_{name}", labels.items()
-        return sum(s.value for s in samples if s.name == wanted[0] and wanted[1] <= s.labels.items())
+        return sum(
+            s.value for s in samples if s.name == wanted[0] and wanted[1] <= s.labels.items()
+        )
 
 
 @contextmanager

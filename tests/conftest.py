@@ -19,6 +19,15 @@ for name in list(os.environ):
         del os.environ[name]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="Run the production tests at length.")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["TAILWISE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     """A folder of models whose distributions are known exactly."""

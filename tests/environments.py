@@ -147,6 +147,17 @@ def table_game(step, state, action, disaster=0.5):
     return [[Outcome(1, 1)], [Outcome(0.5, 0), Outcome(0.5, 4)], bold][action]
 
 
+def twins(step, state, action):
+    """Actions 1 and 2 pay alike. Their outcomes are in other orders, so one seed does not pair them."""
+    chances = {-10: 0.08, 0: 0.22, 1: 0.2, 4: 0.2, 20: 0.3}
+    orders = [[1], [-10, 0, 1, 4, 20], [4, 20, -10, 0, 1]]
+    return [Outcome(chances[paid] if action else 1, paid) for paid in orders[action]]
+
+
+def rare_loss(step, state, action):
+    return [Outcome(0.001, -10), Outcome(0.999, 20)]
+
+
 def tolled_route(step, state, road):
     """Route, where the two careful roads cost 10 more than a model of it has learnt."""
     return [o._replace(reward=o.reward - 10 * (road < 2)) for o in route(step, state, road)]
@@ -210,6 +221,8 @@ for name, make in {
     "MixedStakes": lambda: TabularEnv(TabularTask(2, 2, 2, mixed_stakes)),
     "TableGame": lambda: TabularEnv(TabularTask(1, 1, 3, table_game)),
     "RiggedGame": lambda: TabularEnv(TabularTask(1, 1, 3, partial(table_game, disaster=0.7))),
+    "Twins": lambda: TabularEnv(TabularTask(1, 1, 3, twins)),
+    "RareLoss": lambda: TabularEnv(TabularTask(1, 1, 3, rare_loss)),
     "NanGame": lambda: TabularEnv(TabularTask(1, 1, 3, lambda *_: [Outcome(1, np.nan)])),
     "TolledRoute": lambda: TabularEnv(TabularTask(8, 1, 3, tolled_route)),
     "Unseeded": Unseeded,
@@ -220,4 +233,7 @@ for name, make in {
     "LateJackpot": lambda: TabularEnv(TabularTask(5, 6, 2, late_jackpot)),
 }.items():
     gymnasium.register(f"{name}-v0", make)
+gymnasium.register(
+    "CutTableGame-v0", lambda: TabularEnv(TabularTask(2, 1, 3, table_game)), max_episode_steps=1
+)
 gymnasium.register("ShortCasino-v0", Casino, max_episode_steps=5)

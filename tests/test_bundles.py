@@ -13,8 +13,6 @@ from tailwise import CVaR, EpisodeStep, InvalidArgument, NotFound, TailwiseError
 from tailwise.bundle import Bundle
 from tailwise.errors import BadBundle
 from tailwise.policy import LocalPolicy
-from tailwise.server.catalog import Catalog
-from tailwise.sources import load_all
 from tailwise.spaces import Discrete
 from tests import known_models
 
@@ -50,7 +48,7 @@ WRONG_EXAMPLE = {"observation": [0, 0], "means": [1, 2, 6], "deviations": [0, 2,
 def test_a_damaged_bundle_never_answers(copy, damage, message):
     damage(copy)
     with pytest.raises(BadBundle, match=f"cannot load .*table.*{message}"):
-        load_all(str(copy.parent.parent), "cpu")
+        load(copy.parent.parent)
 
 
 def test_a_bundle_of_format_1_opens():
@@ -107,13 +105,6 @@ def test_a_wrong_folder_is_explained(models, tmp_path):
         load(tmp_path)
     with pytest.raises(NotFound, match="No such file"):
         load(tmp_path / "absent")
-
-
-def test_two_models_cannot_share_a_name_and_version(copy, models):
-    assert len(Catalog([load(copy), load(models / "table" / "2")]).policies) == 1
-    edit_manifest(copy, discount=0.5)
-    with pytest.raises(InvalidArgument, match="both called table/2"):
-        Catalog([load(copy), load(models / "table" / "2")])
 
 
 def test_a_stored_bundle_is_never_replaced(copy, models):

@@ -155,7 +155,7 @@ def test_it_listens_on_loopback(server):
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
 def test_it_loads_no_torch(server):
-    libraries = Path(f"/proc/{server.process.pid}/maps").read_text()
+    libraries = Path(f"/proc/{server.workers()[0].pid}/maps").read_text()
     assert "onnxruntime" in libraries
     assert "libtorch" not in libraries
 

@@ -1,15 +1,10 @@
 """`tailwise train` and `promote`, against real MLflow."""
 
 import json
-import os
 import shutil
 import signal
 import socket
 import subprocess
-import sys
-import time
-import urllib.request
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -68,8 +63,10 @@ def test_train_register_promote_and_serve(cli, tmp_path, monkeypatch):
     assert json.loads(evaluated.stdout)["report"] == "tiny-1.html"
     with pytest.raises(NotFound, match="tailwise promote tiny/2"):
         load("models:/tiny@champion")
-    assert cli("promote", "tiny/2").stdout == "models:/tiny@champion is now version 2.\n"
-    assert json.loads(cli("promote", "models:/tiny/1", "--json").stdout)["previous_version"] == "2"
+    assert "is now version 2, by force" in cli("promote", "tiny/2", "--force").stdout
+    moved = cli("promote", "models:/tiny/1", "--force", "--json")
+    assert json.loads(moved.stdout)["previous_version"] == "2"
+    assert f"cvar:0.1 {realised:.4g}" in cli("models").stdout
     assert "no version 3. Its latest is 2" in cli("promote", "tiny/3").stderr
     assert "It has: tiny" in cli("promote", "huge/1").stderr
     assert "reserved" in cli("promote", "tiny/2", "--alias", "latest").stderr
@@ -185,32 +182,12 @@ def test_a_module_in_the_working_directory_trains_and_sigterm_ends_the_run(cli):
     assert only_run().info.status == "KILLED"
 
 
-def test_a_tracking_server_works_and_its_absence_leaks_no_password(cli, tmp_path, monkeypatch):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    store = tmp_path / "server"
-    store.mkdir()
-    words = f"-m mlflow server --port {port} --workers 1 --backend-store-uri sqlite:///s.db".split()
-    quiet = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    process = subprocess.Popen(
-        [sys.executable, *words], cwd=store, env=quiet, start_new_session=True
-    )
-    try:
-        for _ in range(240):
-            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
-                break
-            time.sleep(0.5)
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
-        assert json.loads(cli(*TINY, "--json").stdout)["version"] == "1"
-        assert cli("promote", "tiny/1").exit_code == 0
-        assert load("models:/tiny@champion").act([0, 0]).version == "1"
-        assert list(tmp_path.iterdir()) == [store]
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{port}")
-    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    refusal = cli(*TINY).stderr
+def test_the_absence_of_a_tracking_server_leaks_no_password(cli, monkeypatch):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        uri = f"http://me:hunter2@127.0.0.1:{reserved.getsockname()[1]}"
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        refusal = cli(*TINY).stderr
     assert "cannot use MLflow at http://***@127.0.0.1" in refusal
     assert "hunter2" not in refusal

@@ -57,11 +57,15 @@ def plan_looks(objectives: Sequence[Objective], terms: Terms) -> list[int]:
     return looks
 
 
+def confidence_of(looks: Sequence[int]) -> float:
+    """Each look is a chance to pass by luck, so they share the usual 5% (Bonferroni)."""
+    return 1 - (1 - CONFIDENCE) / len(looks)
+
+
 def _contest(
     ours: Player, theirs: Player | None, trials: Sequence[Trial], looks: list[int], terms: Terms
 ) -> Findings:
-    # Each look is a chance to pass by luck, so they share the usual 5% (Bonferroni).
-    confidence = 1 - (1 - CONFIDENCE) / len(looks)
+    confidence = confidence_of(looks)
     ours.play(MEAN, "decision", looks[0])
     spread = float(theirs.play(MEAN, "decision", looks[0]).played.std()) if theirs else 0.0
     found: dict[Trial, Comparison] = {}
