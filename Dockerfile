@@ -1,20 +1,68 @@
-# Serves models on the CPU. It holds no torch.
+# Targets: cpu (the default) and gpu serve, and hold no torch; train; and mlflow, for Compose.
 ARG BASE=python:3.11-slim
-FROM ${BASE} AS build
+
+FROM ${BASE} AS source
+RUN python3 -m venv /opt/tailwise
+ENV PATH=/opt/tailwise/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /source
-COPY pyproject.toml README.md ./
+COPY pyproject.toml constraints.txt README.md ./
 COPY serving serving
 COPY training training
-RUN python3 -m venv /opt/tailwise && /opt/tailwise/bin/pip install --no-cache-dir .
 
-FROM ${BASE}
-COPY --from=build /opt/tailwise /opt/tailwise
-COPY models /models
-RUN useradd --uid 10001 --create-home tailwise
-USER 10001
-WORKDIR /home/tailwise
-# Inside a container, loopback cannot be reached; `docker run -p` decides who may call.
-ENV PATH=/opt/tailwise/bin:$PATH TAILWISE_HOST=0.0.0.0 TAILWISE_MODELS=/models
-EXPOSE 50051
+FROM source AS build-cpu
+RUN pip install .
+
+# The two onnxruntime packages share their files, so both go before the GPU one comes back.
+FROM source AS build-gpu
+RUN pip install ".[gpu]" \
+ && pinned=$(pip freeze | grep '^onnxruntime-gpu==') \
+ && pip uninstall --yes onnxruntime onnxruntime-gpu \
+ && pip install --no-deps "$pinned"
+
+FROM source AS build-train
+RUN pip install --constraint constraints.txt ".[train]"
+
+# It writes only to its volumes, so the root file system may be read-only.
+FROM ${BASE} AS runtime
+RUN useradd --uid 10001 --user-group --home-dir /data tailwise \
+ && install --directory --owner 10001 --group 10001 /data
+ENV PATH=/opt/tailwise/bin:$PATH
+USER 10001:10001
+WORKDIR /data
+VOLUME ["/data", "/tmp"]
 ENTRYPOINT ["tailwise"]
+
+FROM runtime AS server
+COPY models /models
+# Loopback cannot be reached from outside a container, so it starts only with authentication,
+# or with TAILWISE_NO_AUTH=1.
+ENV TAILWISE_HOST=0.0.0.0 TAILWISE_HEALTH_PORT=50052 TAILWISE_MODELS=/models
+EXPOSE 50051
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+  CMD tailwise health --no-tls --server "127.0.0.1:$TAILWISE_HEALTH_PORT"
 CMD ["serve"]
+
+FROM ${BASE} AS build-mlflow
+RUN python3 -m venv /opt/tailwise && /opt/tailwise/bin/pip install --no-cache-dir "mlflow>=3.19,<4"
+
+FROM runtime AS mlflow
+COPY --from=build-mlflow /opt/tailwise /opt/tailwise
+ENV MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
+HEALTHCHECK --interval=5s --timeout=5s --start-period=60s \
+  CMD python -c "from urllib.request import urlopen; urlopen('http://127.0.0.1:5000/health')"
+ENTRYPOINT ["mlflow"]
+# Its check of the Host header would refuse the name `mlflow`, though /health would not say so.
+CMD ["server", "--host=0.0.0.0", "--workers=1", "--backend-store-uri=sqlite:///mlflow.db", \
+     "--allowed-hosts=mlflow:5000,localhost:5000,127.0.0.1:5000"]
+
+# A job that ends. Its exit status is its health.
+FROM runtime AS train
+COPY --from=build-train /opt/tailwise /opt/tailwise
+CMD ["--help"]
+
+FROM server AS gpu
+COPY --from=build-gpu /opt/tailwise /opt/tailwise
+ENV TAILWISE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM server AS cpu
+COPY --from=build-cpu /opt/tailwise /opt/tailwise

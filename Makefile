@@ -7,7 +7,7 @@ generate = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$
 export ORT_DISABLE_TELEMETRY ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: install install-gpu demo test lint stubs benchmark
+.PHONY: install install-gpu demo test lint stubs benchmark soak check-image check-deploy
 
 install: .venv/installed
 
@@ -28,6 +28,15 @@ demo: install
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+soak: install
+	$(BIN)/pytest --soak --capture=no --verbose tests/production
+
+check-image: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" bash scripts/check_image.sh $(TARGETS)
+
+check-deploy:
+	bash scripts/check_deploy.sh
 
 lint: install
 	$(BIN)/ruff check

@@ -17,13 +17,14 @@ train_and_promote() {
   local result version
   result=$(show tailwise train "${@:2}" --name "$1" --json)
   version=$(python -c 'import json, sys; print(json.load(sys.stdin)["version"])' <<<"$result")
+  # A second run of the demo trains the same models again, which the gate finds equal.
   show tailwise promote "$1/$version"
 }
 
 train_and_promote stock c51 tailwise/Inventory-v0 --gamma 1 --steps 200000 --envs 32
 train_and_promote peaks dpo tailwise/TwoPeaks-v0 --gamma 1 --steps 64000 --envs 32 --no-episode-risk
 
-serve=(tailwise serve models:/stock@champion models:/peaks@champion --port 0)
+serve=(tailwise serve models:/stock@champion models:/peaks@champion --port 0 --cache-dir cache)
 printf '\n$ %s &\n' "${serve[*]}" >&2
 : >server.log
 "${serve[@]}" 2>server.log &

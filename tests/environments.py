@@ -148,7 +148,7 @@ def table_game(step, state, action, disaster=0.5):
 
 
 def twins(step, state, action):
-    """Actions 1 and 2 pay alike. Their outcomes are in other orders, so one seed does not pair them."""
+    """Actions 1 and 2 pay alike. Their outcomes differ in order, so no seed pairs them."""
     chances = {-10: 0.08, 0: 0.22, 1: 0.2, 4: 0.2, 20: 0.3}
     orders = [[1], [-10, 0, 1, 4, 20], [4, 20, -10, 0, 1]]
     return [Outcome(chances[paid] if action else 1, paid) for paid in orders[action]]

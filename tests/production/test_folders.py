@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from dataclasses import replace
 
 import pytest
 from benchmarks.processes import eventually, serving
@@ -91,9 +92,7 @@ def test_a_folder_may_gain_and_lose_versions_and_models_with_no_call_lost(table)
 def test_a_version_that_loses_a_scope_is_refused_until_a_restart(tmp_path):
     INVENTORY.write(tmp_path / "stock" / "1")
     with serving(tmp_path, *QUICK) as server:
-        type(INVENTORY)(amended(INVENTORY, plan=None).manifest, INVENTORY.graph).write(
-            tmp_path / "stock" / "2"
-        )
+        replace(amended(INVENTORY, plan=None), plan=None).write(tmp_path / "stock" / "2")
         (refusal,) = eventually(lambda: server.events("version refused"))
         assert "cannot plan whole episodes for mean, cvar" in refusal["error"]
     put(BAD["corrupt"][0], tmp_path / "stock" / "3")
@@ -105,9 +104,11 @@ def test_a_version_that_loses_a_scope_is_refused_until_a_restart(tmp_path):
 def test_a_bundle_that_hangs_holds_up_no_call_and_its_crash_is_a_refusal(table):
     endless = """
         go = Constant<value = bool {1}>()
-        new = Loop("", go, old) <body = forever (int64 i, bool on, float[] x) => (bool on2, float[] y) {
-            on2 = Identity(on) y = Identity(x)
-        }>
+        new = Loop("", go, old) <
+            body = forever (int64 i, bool on, float[] x) => (bool still, float[] y) {
+                still = Identity(on) y = Identity(x)
+            }
+        >
     """
     with serving(table, *QUICK) as server, Traffic(server.address) as traffic:
         (worker,) = server.workers()

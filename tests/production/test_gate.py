@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tailwise import Mean, load
+from tailwise.bundle import Bundle
 from tailwise.policy import LocalPolicy
 from tailwise.promotion import records
 from tailwise.promotion.evidence import Terms
@@ -161,7 +162,7 @@ def test_a_version_that_servers_would_refuse_is_refused(promote, registry, name,
     promote(RIGHT)
     assert "its discount is 0.5" in " ".join(promote(amended(RIGHT, discount=0.5)).stdout.split())
     BAD["NaN away from its examples"][0](tmp_path / "bad")
-    assert "not finite" in promote(type(RIGHT).read(tmp_path / "bad"), "--force").stderr
+    assert "not finite" in promote(Bundle.read(tmp_path / "bad"), "--force").stderr
     assert holder(registry, name) == 1
     assert cli("promote", f"{name}/2", "--force").exit_code == 0
     assert "refuse it until they restart" in cli("rollback", name).stdout

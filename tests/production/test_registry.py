@@ -51,9 +51,10 @@ def test_alias_moves_under_load_lose_no_call_go_live_within_5_s_and_keep_memory_
             delays.append(time.monotonic() - moved)
             memory.append(server.memory())
         eventually(lambda: server.metric("reloads_total", outcome="live") == moves)
+    slowest = max(reply.seconds for reply in traffic.replies)
     early, late = (statistics.median(part) for part in (memory[:5], memory[-3:]))
     print(
-        f"\n{len(traffic.replies):,} calls, the slowest {max(r.seconds for r in traffic.replies):.2f} s. "
+        f"\n{len(traffic.replies):,} calls, the slowest {slowest:.2f} s. "
         f"Live in {statistics.median(delays):.1f} s, at most {max(delays):.1f} s. "
         f"MiB: first {memory[0] >> 20}, early {early / 2**20:.0f}, late {late / 2**20:.0f}, "
         f"most {max(memory) >> 20}."
@@ -200,7 +201,7 @@ def test_with_the_registry_down_no_call_fails_or_slows_and_a_restart_serves_the_
             mlflow_server.signal(signal.SIGSTOP) if outage == "hung" else mlflow_server.kill()
             try:
                 eventually(lambda: server.metric("source_up") == 0)
-                time.sleep(size(0, 30))
+                time.sleep(size(0.3, 30))
                 ended = time.monotonic()
                 with serving(model) as restarted, Client(restarted.address) as client:
                     assert client.policy().act([0, 0]).score == 5 + 2
@@ -214,10 +215,8 @@ def test_with_the_registry_down_no_call_fails_or_slows_and_a_restart_serves_the_
             point(3)
             eventually(lambda: traffic.all_on(3))
     before = statistics.median(r.seconds for r in traffic.replies if r.sent < began)
-    during = [reply.seconds for reply in traffic.replies if began < reply.sent < ended] or [0]
-    print(
-        f"\nMedian call: {1e3 * before:.2f} ms, and {1e3 * statistics.median(during):.2f} ms {outage}."
-    )
+    during = [reply.seconds for reply in traffic.replies if began < reply.sent < ended]
+    print(f"\nMedian call: {1e3 * before:.2f} ms, then {1e3 * np.median(during):.2f} ms.")
     assert set(traffic.statuses) == {"OK"}
     assert max(during) < 0.9
     assert "hunter2" not in "".join(server.lines + restarted.lines)

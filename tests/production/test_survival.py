@@ -88,9 +88,7 @@ def test_sigterm_under_load_answers_every_accepted_request_and_then_gives_unavai
 ):
     for _ in range(size(1, 10)):
         with (
-            serving(
-                INVENTORY, "--workers", workers, "--metrics-port", 0, "--health-port", 0
-            ) as server,
+            serving(INVENTORY, "--workers", workers, "--health-port", 0) as server,
             connect(server.address) as channel,
             connect(server.events("ready")[0]["health"]) as beside,
         ):
@@ -98,10 +96,11 @@ def test_sigterm_under_load_answers_every_accepted_request_and_then_gives_unavai
             idle.ask(ONE)
             watches = [HealthStub(each).Watch(HealthCheckRequest()) for each in (channel, beside)]
             assert {next(watch).status for watch in watches} == {HealthCheckResponse.SERVING}
-            accepted = [stub.ActBatch.future(batch(2000)) for _ in range(4)]
-            eventually(lambda: server.metric("queue_seconds_count") >= 3)
             with Traffic(server.address, callers=6, pause=0) as traffic:
                 eventually(lambda running=traffic: running.all_on(1))
+                accepted = [stub.ActBatch.future(request) for request in [batch(8000)] * 4]
+                # One connection's calls of one method are admitted in order.
+                stub.ActBatch(batch(1))
                 assert not all(call.done() for call in accepted)
                 server.process.terminate()
                 assert {next(watch).status for watch in watches} == {
@@ -110,7 +109,7 @@ def test_sigterm_under_load_answers_every_accepted_request_and_then_gives_unavai
                 assert status_of(stub.Act, ONE) == status_of(next, idle.replies) == "UNAVAILABLE"
                 assert server.process.wait(30) == 0
             idle.close()
-            assert [len(call.result().scores) for call in accepted] == [2000] * 4
+            assert [len(call.result().scores) for call in accepted] == [8000] * 4
         for caller in range(6):
             statuses = [reply.status for reply in traffic.replies if reply.caller == caller]
             assert statuses == sorted(statuses)
@@ -157,8 +156,9 @@ def test_at_ten_times_overload_memory_is_bounded_refusals_are_quick_and_service_
     refusals = sorted(seconds for status, seconds in ended if status != "OK")
     answers = [seconds for status, seconds in ended if status == "OK"]
     print(
-        f"\n{count / (stopped - started):.0f} calls/s against room for {0.1 / interval:.0f}: {statuses}. "
-        f"Refusals: median {1e3 * statistics.median(refusals):.1f} ms, most {1e3 * refusals[-1]:.0f} ms. "
+        f"\n{count / (stopped - started):.0f} calls/s, with room for {0.1 / interval:.0f}: "
+        f"{statuses}. Refusals: median {1e3 * statistics.median(refusals):.1f} ms, "
+        f"most {1e3 * refusals[-1]:.0f} ms. "
         f"Answers: most {max(answers):.1f} s. MiB: {memory[0] >> 20} to {max(memory) >> 20}. "
         f"Recovery: {1e3 * recovery:.0f} ms."
     )

@@ -85,6 +85,8 @@ def _options(settings: Settings, request_bytes: int | None = None) -> list[tuple
         "grpc.max_receive_message_length": request_bytes or limits.request_bytes,
         # Room to be refused in. Past it, a connection's calls wait in its own client.
         "grpc.max_concurrent_streams": limits.streams + 2 * limits.queue,
+        # This would reset calls that keep within the line above, as UNAVAILABLE.
+        "grpc.http.overload_protection": False,
         "grpc.server.max_pending_requests": BACKLOG,
         "grpc.server.max_pending_requests_hard_limit": BACKLOG,
         # Probing would widen every stream's window to megabytes.

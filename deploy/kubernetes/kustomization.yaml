@@ -1,0 +1,16 @@
+# Set your image and your models here, and create the two secrets. See docs/deployment.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [deployment.yaml, service.yaml, autoscaler.yaml, disruption-budget.yaml]
+labels:
+  - pairs: {app.kubernetes.io/name: tailwise}
+    includeSelectors: true
+images:
+  - name: tailwise
+    newName: registry.example/tailwise
+    newTag: 0.3.0
+configMapGenerator:
+  - name: tailwise
+    literals:
+      - MLFLOW_TRACKING_URI=http://mlflow:5000
+      - TAILWISE_MODELS=models:/stock@champion
