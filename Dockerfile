@@ -26,7 +26,7 @@ RUN pip install --constraint constraints.txt ".[train]"
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --user-group --home-dir /data tailwise \
  && install --directory --owner 10001 --group 10001 /data
-ENV PATH=/opt/tailwise/bin:$PATH
+ENV PATH=/opt/tailwise/bin:$PATH ORT_DISABLE_TELEMETRY=1 MLFLOW_DISABLE_TELEMETRY=true
 USER 10001:10001
 WORKDIR /data
 VOLUME ["/data", "/tmp"]
@@ -47,7 +47,7 @@ RUN python3 -m venv /opt/tailwise && /opt/tailwise/bin/pip install --no-cache-di
 
 FROM runtime AS mlflow
 COPY --from=build-mlflow /opt/tailwise /opt/tailwise
-ENV MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
+ENV MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s \
   CMD python -c "from urllib.request import urlopen; urlopen('http://127.0.0.1:5000/health')"
 ENTRYPOINT ["mlflow"]

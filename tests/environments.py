@@ -155,7 +155,8 @@ def twins(step, state, action):
 
 
 def rare_loss(step, state, action):
-    return [Outcome(0.001, -10), Outcome(0.999, 20)]
+    """No seed pairs action 1 with the others."""
+    return [Outcome(0.001, -10), Outcome(0.999, 20)][:: -1 if action == 1 else 1]
 
 
 def tolled_route(step, state, road):

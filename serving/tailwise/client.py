@@ -1,5 +1,6 @@
 """Calls a Tailwise server."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -13,12 +14,13 @@ from tailwise import inputs, wire
 from tailwise.channel import open_channel
 from tailwise.credentials import File, checked_token
 from tailwise.decisions import Decision, Decisions, Description, EpisodeStep
-from tailwise.errors import TailwiseError, Unavailable
+from tailwise.errors import DeadlineExceeded, TailwiseError, Unavailable
 from tailwise.interface import Objectives, Policy
 from tailwise.objectives import MEAN, Objective, as_objective
 from tailwise.v1 import policy_pb2 as pb
 from tailwise.v1.policy_pb2_grpc import PolicyServiceStub
 
+RETRY_SECONDS = 0.01
 _ERRORS = {kind.code: kind for kind in TailwiseError.__subclasses__()}
 _ADVICE = {
     "UNAVAILABLE": (
@@ -49,7 +51,7 @@ class Client:
     ) -> None:
         self._address = address
         self._timeout = timeout
-        self._metadata = None
+        self._metadata, self._was_served = None, False
         if auth_token is not None:
             self._metadata = [
                 ("authorization", f"Bearer {checked_token(auth_token, 'auth_token')}")
@@ -68,7 +70,10 @@ class Client:
     def check_health(self) -> None:
         """Raises Unavailable, unless a replica is ready."""
         check = HealthStub(self._channel).Check
-        if self._call(check, HealthCheckRequest()).status != HealthCheckResponse.SERVING:
+        if (
+            self._call(check, HealthCheckRequest(), patient=False).status
+            != HealthCheckResponse.SERVING
+        ):
             raise Unavailable(f"the server at {self._address} is shutting down")
 
     def close(self) -> None:
@@ -80,15 +85,33 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _call(self, method: Callable[..., Any], request: object) -> Any:
-        try:
-            return method(request, timeout=self._timeout, metadata=self._metadata)
-        except grpc.RpcError as error:
-            code, message = error.code().name, error.details()
-            if code in _ADVICE:
-                advice = _ADVICE[code].format(address=self._address, timeout=self._timeout)
-                message = f"{advice} ({message})"
-            raise _ERRORS.get(code, TailwiseError)(message) from None
+    def _call(self, method: Callable[..., Any], request: object, patient: bool = True) -> Any:
+        """Once a server has answered, its absence is taken for a restart, and waited out."""
+        deadline, failure = time.monotonic() + self._timeout, None
+        while True:
+            try:
+                reply = method(
+                    request,
+                    timeout=deadline - time.monotonic(),
+                    metadata=self._metadata,
+                    wait_for_ready=failure is not None,
+                )
+            except grpc.RpcError as error:
+                code = error.code().name
+                if code != Unavailable.code or not (patient and self._was_served):
+                    expired = failure if code == DeadlineExceeded.code else None
+                    raise expired or self._explained(code, error.details()) from None
+                failure = self._explained(code, error.details())
+                time.sleep(RETRY_SECONDS)
+            else:
+                self._was_served = True
+                return reply
+
+    def _explained(self, code: str, message: str | None) -> TailwiseError:
+        if code in _ADVICE:
+            advice = _ADVICE[code].format(address=self._address, timeout=self._timeout)
+            message = f"{advice} ({message})"
+        return _ERRORS.get(code, TailwiseError)(message)
 
 
 class RemotePolicy(Policy):

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from tailwise.errors import InvalidArgument
 
 URI_PREFIX = "models:/"
+CHAMPION = "champion"
 
 # A name is also a folder's name, so it must be safe as one.
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"

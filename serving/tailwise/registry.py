@@ -56,7 +56,7 @@ class Registry:
         try:
             yield
         except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
-            cause = without_secrets(str(error)).strip().partition("\n")[0]
+            cause = " ".join(without_secrets(str(error)).split())[:600]
             if getattr(error, "error_code", None) == "INVALID_PARAMETER_VALUE":
                 raise InvalidArgument(f"MLflow at {self.location}: {cause}") from None
             raise Unavailable(

@@ -21,6 +21,9 @@ def amended(bundle, **fields):
     return replace(bundle, manifest=bundle.manifest.model_copy(update=fields))
 
 
+PLANLESS = replace(amended(INVENTORY, plan=None), plan=None)
+
+
 def with_graph(bundle, model):
     graph = model.SerializeToString()
     checksums = bundle.manifest.checksums | {GRAPH: checksum(graph)}
@@ -145,3 +148,8 @@ def put(write, folder):
 
 def register(registry, name, bundle):
     return TrackedRun(registry, name, {}).register(bundle)
+
+
+def register_with_no_files(registry, name):
+    run = registry.client.get_run(TrackedRun(registry, name, {}).id).info
+    return registry.client.create_model_version(name, run.artifact_uri + "/x", run.run_id).version

@@ -1,14 +1,14 @@
 """A served folder is followed."""
 
 import shutil
+import signal
 import time
-from dataclasses import replace
 
 import pytest
 from benchmarks.processes import eventually, serving
 
 from tailwise import Client, NotFound
-from tests.production.bundles import BAD, INVENTORY, TABLE, amended, edited, put, shifted
+from tests.production.bundles import BAD, INVENTORY, PLANLESS, TABLE, amended, edited, put, shifted
 from tests.production.traffic import Traffic
 
 QUICK = "--poll-seconds", 0.05, "--metrics-port", 0
@@ -92,13 +92,32 @@ def test_a_folder_may_gain_and_lose_versions_and_models_with_no_call_lost(table)
 def test_a_version_that_loses_a_scope_is_refused_until_a_restart(tmp_path):
     INVENTORY.write(tmp_path / "stock" / "1")
     with serving(tmp_path, *QUICK) as server:
-        replace(amended(INVENTORY, plan=None), plan=None).write(tmp_path / "stock" / "2")
+        PLANLESS.write(tmp_path / "stock" / "2")
         (refusal,) = eventually(lambda: server.events("version refused"))
         assert "cannot plan whole episodes for mean, cvar" in refusal["error"]
     put(BAD["corrupt"][0], tmp_path / "stock" / "3")
-    with serving(tmp_path) as server, Client(server.address) as client:
+    with serving(tmp_path, *QUICK) as server, Client(server.address) as client:
         assert client.policy("stock").act([0, 0]).version == "2"
         assert [event["version"] for event in server.events("version refused")] == ["3"]
+        INVENTORY.write(tmp_path / "stock" / "4")
+        eventually(lambda: server.events("version live"))
+        shutil.rmtree(tmp_path / "stock" / "4")
+        eventually(lambda: server.metric("source_refused") == 2)
+        assert "callers of version 4" in server.events("version refused")[1]["error"]
+        assert client.policy("stock").act([0, 0]).version == "4"
+
+
+def test_a_stuck_worker_holds_up_no_other(table):
+    with serving(table, "--workers", 2, *QUICK) as server:
+        stuck = server.workers()[0]
+        stuck.send_signal(signal.SIGSTOP)
+        try:
+            shifted(TABLE, 2).write(table / "2")
+            eventually(lambda: server.events("version live"), 15)
+        finally:
+            stuck.send_signal(signal.SIGCONT)
+        with Traffic(server.address, callers=12) as traffic:
+            eventually(lambda: traffic.all_on(2))
 
 
 def test_a_bundle_that_hangs_holds_up_no_call_and_its_crash_is_a_refusal(table):

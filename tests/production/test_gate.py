@@ -13,7 +13,14 @@ from tailwise.promotion import records
 from tailwise.promotion.evidence import Terms
 from tailwise_training.evaluation.sampling import Sample
 from tailwise_training.gate import contest, judging
-from tests.production.bundles import BAD, INVENTORY, amended, forecasting, register
+from tests.production.bundles import (
+    BAD,
+    INVENTORY,
+    amended,
+    forecasting,
+    register,
+    register_with_no_files,
+)
 from tests.training import train
 
 SURE, EVEN, BOLD, LOSS = [0, 0, 1, 0, 0], [0, 0.5, 0, 0.5, 0], [0.5, 0, 0, 0, 0.5], [1, 0, 0, 0, 0]
@@ -86,6 +93,13 @@ def test_a_loss_just_over_the_margin_seldom_passes_however_often_the_gate_looks(
         passed += verdict == "passed"
     print(f"\nPassed {passed} of {runs}.")
     assert passed <= size(2, 35)
+
+
+def test_the_margin_counts_a_rare_loss_that_the_first_episodes_lack():
+    game, rare = "tests.environments:RareLoss-v0", [0.001, 0, 0, 0, 0.999]
+    first, second = forecasting([rare, LOSS, LOSS], game), forecasting([LOSS, rare, LOSS], game)
+    runs = (judged(first, second, objectives=("mean",), seed=run * 10**5) for run in range(4))
+    assert [findings.faults for findings in runs] == [()] * 4
 
 
 def test_too_few_episodes_are_inconclusive_and_a_wider_margin_passes():
@@ -165,7 +179,19 @@ def test_a_version_that_servers_would_refuse_is_refused(promote, registry, name,
     assert "not finite" in promote(Bundle.read(tmp_path / "bad"), "--force").stderr
     assert holder(registry, name) == 1
     assert cli("promote", f"{name}/2", "--force").exit_code == 0
-    assert "refuse it until they restart" in cli("rollback", name).stdout
+    assert "--force`, and restart them" in cli("rollback", name).stderr
+    assert holder(registry, name) == 2
+
+
+def test_an_alias_that_is_not_set_is_no_way_round_the_gate(promote, registry, name, cli):
+    assert [promote(RIGHT).exit_code for _ in range(2)] == [0, 0]
+    assert "Worse" in promote(TIMID, "--alias", "challenger").stdout
+    registry.client.delete_model_version(name, "2")
+    assert "The incumbent, version 1," in cli("promote", f"{name}/3").stdout
+    assert cli("rollback", name).stdout.endswith("is now version 1.\n")
+    absent = register_with_no_files(registry, name)
+    registry.client.set_registered_model_alias(name, "champion", absent)
+    assert "is now version 1" in cli("rollback", name).stdout
 
 
 def test_without_the_training_libraries_only_force_promotes(promote, monkeypatch):

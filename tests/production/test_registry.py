@@ -17,7 +17,16 @@ from tailwise import Client, CVaR, EpisodeStep, InvalidArgument, load
 from tailwise.names import Reference
 from tailwise.supervisor.cache import Cache
 from tailwise.supervisor.releases import Release
-from tests.production.bundles import BAD, INVENTORY, TABLE, forecasting, register, shifted
+from tests.production.bundles import (
+    BAD,
+    INVENTORY,
+    PLANLESS,
+    TABLE,
+    forecasting,
+    register,
+    register_with_no_files,
+    shifted,
+)
 from tests.production.traffic import Traffic
 from tests.test_training_command import TINY
 
@@ -112,10 +121,11 @@ def test_a_canary_takes_its_share_and_an_episode_stays_on_one_side(registry, nam
             assert later == {first.version}
             episodes[first.version] = EpisodeStep(episode.token, 1.0)
 
-        for version, step in episodes.items():
-            joined = policy.act_batch([[0, 0], [1, 2]], CVaR(0.1), episodes=[EpisodeStep(), step])
-            assert [decision.version for decision in joined] == [version, version]
-        steps = [episodes["2"], episodes["1"], EpisodeStep()]
+        steps = [episodes["1"], *[EpisodeStep()] * 400]
+        staggered = policy.act_batch([[1, 2]] * 401, CVaR(0.1), episodes=steps)
+        assert staggered[0].version == "1"
+        assert staggered.versions.count("2") == pytest.approx(100, abs=40)
+        steps = [episodes["2"], episodes["1"], episodes["1"]]
         for _ in range(2):
             mixed = policy.act_batch([[1, 2]] * 3, CVaR(0.1), episodes=steps)
             assert [decision.version for decision in mixed] == ["2", "1", "1"]
@@ -124,6 +134,20 @@ def test_a_canary_takes_its_share_and_an_episode_stays_on_one_side(registry, nam
         registry.client.delete_registered_model_alias(name, "next")
         eventually(lambda: not server.metric("model_info", role="canary"))
         assert policy.act([1, 2], CVaR(0.1), episode=episodes["2"]).version == "1"
+
+
+def test_a_canary_may_move_to_a_version_with_fewer_scopes_than_its_last(registry, name, point):
+    for bundle in PLANLESS, INVENTORY, PLANLESS:
+        register(registry, name, bundle)
+    point(1)
+    point(2, "next")
+    words = f"models:/{name}@champion", "--canary", f"{name}@next=0.5", *QUICK
+    with serving(*words) as server, Client(server.address) as client:
+        point(3, "next")
+        eventually(lambda: client.policy(f"{name}@next").act([0, 0]).version == "3")
+        point(register_with_no_files(registry, name))
+        eventually(lambda: server.events("version refused"))
+        assert server.metric("source_up") == 2
 
 
 def test_a_shadow_never_answers_and_its_disagreement_is_counted(registry, name, point):
@@ -235,5 +259,8 @@ def test_the_cache_is_bounded_and_passes_over_damage(tmp_path):
     assert first.read().bundle == TABLE
     with ZipFile(first.path) as archive:
         assert json.loads(archive.read("entry.json"))["format_version"] == 1
+    third.path.unlink()
+    third.keep(release)
+    assert third.read().bundle == TABLE
     first.path.write_bytes(first.path.read_bytes()[:-30])
     assert first.read() is None

@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from threading import Event
 
 import psutil
 import pytest
@@ -244,6 +245,18 @@ def test_a_stream_whose_client_does_not_read_holds_bounded_memory(limited, stub)
     assert status_of(stub.Act, ONE) == "OK"
     assert len(next(replies).alternatives) == 7
     replies.cancel()
+
+
+def test_stalled_uploads_hold_up_no_other_call(limited, stub):
+    with connect(limited.address) as channel:
+        never, call = Event(), channel.stream_unary("/tailwise.v1.PolicyService/ActBatch")
+        stalled = [call.future(iter(never.wait, True)) for _ in range(16)]
+        try:
+            time.sleep(0.1)
+            assert status_of(stub.ActBatch, batch(1), timeout=3) == "OK"
+        finally:
+            never.set()
+        assert {each.code().name for each in stalled} == {"INVALID_ARGUMENT"}
 
 
 def test_a_burst_of_small_calls_is_answered_or_refused_and_never_dropped(stub, size):

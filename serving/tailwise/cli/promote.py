@@ -11,7 +11,7 @@ import click
 from tailwise.cli.extras import needing_training
 from tailwise.cli.options import Number, json_option, parse_objectives, playing_options
 from tailwise.errors import FailedPrecondition, InvalidArgument
-from tailwise.names import URI_PREFIX, Reference, check_alias
+from tailwise.names import CHAMPION, URI_PREFIX, Reference, check_alias
 
 if TYPE_CHECKING:
     from tailwise.promotion.moves import Move
@@ -21,7 +21,7 @@ _EPISODES = click.IntRange(100, 1_000_000)
 
 @click.command(context_settings={"show_default": True})
 @click.argument("model")
-@click.option("--alias", default="champion", help="The alias to move.")
+@click.option("--alias", default=CHAMPION, help="The alias to move.")
 @click.option(
     "--objective",
     "objectives",
@@ -94,7 +94,7 @@ def rollback(model: str, alias: str | None, as_json: bool) -> None:
             f"model: got {model!r}, want {name}, or one alias of it. To choose the version, run: "
             f"tailwise promote {name}/{version or 'VERSION'} --force"
         )
-    alias = check_alias(alias or own_alias or "champion")
+    alias = check_alias(alias or own_alias or CHAMPION)
 
     from tailwise.promotion import moves
     from tailwise.registry import Registry
@@ -107,7 +107,7 @@ def _show(move: "Move", as_json: bool) -> None:
 
     name, version, alias, previous, evidence = move
     outcome = evidence.outcome if evidence else "unchanged"
-    paragraphs = findings_text(evidence.findings) if evidence else []
+    paragraphs = findings_text(evidence) if evidence else []
     if outcome != "refused":
         was = f" It was version {previous}." if evidence and previous else ""
         how = ", by force" if outcome == "forced" else ""

@@ -52,7 +52,7 @@ class Evidence(BaseModel, frozen=True):
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     alias: str
     outcome: Literal["passed", "refused", "forced", "rolled back"]
-    # The version that held the alias, or that a rollback gave it to.
+    # The incumbent, or the version that a rollback gave the alias to.
     other_version: str | None
     terms: Terms | None = None
     findings: Findings = Findings()

@@ -1,12 +1,13 @@
 """Promotion through the gate, and the way back."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from tailwise.bundle import naming
 from tailwise.compatibility import differences
 from tailwise.errors import BadBundle, FailedPrecondition, TailwiseError
-from tailwise.names import URI_PREFIX, Reference
+from tailwise.names import CHAMPION, URI_PREFIX, Reference
 from tailwise.policy import LocalPolicy
 from tailwise.probing import probe
 from tailwise.promotion import records
@@ -39,8 +40,11 @@ def promote(
     if force:
         # More episodes could not change the outcome.
         terms = terms.model_copy(update={"max_episodes": terms.episodes})
+    # An alias that is not set is no way round the gate.
+    incumbent = holder or _holder(registry, name, CHAMPION) or _last(registry, name, alias, None)
+    incumbent = None if incumbent == version else incumbent
     try:
-        findings = _judge(registry, candidate, holder, terms, gate)
+        findings = _judge(registry, candidate, incumbent, terms, gate)
     except TailwiseError as error:
         if not force:
             raise
@@ -50,7 +54,7 @@ def promote(
     evidence = Evidence(
         alias=alias,
         outcome="forced" if force else "refused" if findings.faults else "passed",
-        other_version=holder,
+        other_version=incumbent,
         terms=terms,
         findings=findings,
     )
@@ -62,30 +66,28 @@ def promote(
 
 def roll_back(registry: Registry, name: str, alias: str) -> Move:
     """Each rollback goes one holder further back, and never returns to one that it left."""
-    history = records.holders(registry, name, alias)
-    holder = str(registry.resolve(Reference(name, alias, None)).version)
-    while history and (history[-1] == holder or not _exists(registry, name, history[-1])):
-        history.pop()
-    if not history:
+    holder = _holder(registry, name, alias)
+    if (version := _last(registry, name, alias, holder)) is None:
         raise FailedPrecondition(
             f"{name}@{alias} has no earlier holder on record. Choose one from `tailwise models "
             f"{name}`, and run: tailwise promote {name}/VERSION --alias {alias} --force"
         )
-    target, notes = _proven(registry, Reference(name, None, history[-1])), list[str]()
-    try:
-        if faults := differences(registry.fetch(name, holder).manifest, target.manifest):
-            notes = [f"Running servers will refuse it until they restart: {faults}."]
-    except BadBundle:
-        pass  # No server took it.
-    records.move(registry, name, alias, history)
-    evidence = Evidence(
-        alias=alias,
-        outcome="rolled back",
-        other_version=target.version,
-        findings=Findings(notes=tuple(notes)),
-    )
-    records.record(registry, name, holder, evidence)
-    return Move(name, target.version, alias, holder, evidence)
+    target, faults = _proven(registry, Reference(name, None, version)), ""
+    if holder:
+        # A holder that cannot be fetched is one that no server took.
+        with suppress(TailwiseError):
+            faults = differences(registry.fetch(name, holder).manifest, target.manifest)
+    if faults:
+        raise FailedPrecondition(
+            f"running servers would refuse {name}/{version}, and go on with {holder}: {faults}. "
+            f"Run `tailwise promote {name}/{version} --alias {alias} --force`, and restart them."
+        )
+    history = records.holders(registry, name, alias)
+    records.move(registry, name, alias, history[: len(history) - history[::-1].index(version)])
+    evidence = Evidence(alias=alias, outcome="rolled back", other_version=version)
+    if holder:
+        records.record(registry, name, holder, evidence)
+    return Move(name, version, alias, holder, evidence)
 
 
 def _judge(
@@ -118,5 +120,7 @@ def _holder(registry: Registry, name: str, alias: str) -> str | None:
     return str(found.version) if found else None
 
 
-def _exists(registry: Registry, name: str, version: str) -> bool:
-    return registry.find(Reference(name, None, version)) is not None
+def _last(registry: Registry, name: str, alias: str, other_than: str | None) -> str | None:
+    """The latest of an alias's holders that has not been deleted."""
+    earlier = (held for held in records.holders(registry, name, alias)[::-1] if held != other_than)
+    return next((held for held in earlier if registry.find(Reference(name, None, held))), None)

@@ -4,19 +4,20 @@ import textwrap
 from collections.abc import Sequence
 
 from tailwise import tables
-from tailwise.promotion.evidence import Comparison, Evidence, Findings
+from tailwise.promotion.evidence import Comparison, Evidence
 from tailwise.promotion.listing import Listed
 from tailwise.results import trial_label
 
 
-def findings_text(findings: Findings) -> list[str]:
+def findings_text(evidence: Evidence) -> list[str]:
     """As paragraphs."""
-    parts = []
+    findings, parts = evidence.findings, []
     if findings.comparisons:
         compared = findings.confidence is not None
         heading = f"Played on {findings.environment}. Returns have discount {findings.discount:g}. "
         heading += (
-            f"Both played the same seeds, and each gain has its {findings.confidence:.1%} interval."
+            f"The incumbent, version {evidence.other_version}, played the same seeds. "
+            f"Each gain has its {findings.confidence:.1%} interval."
             if compared
             else "With no incumbent, only its forecasts are checked. Brackets hold 95% intervals."
         )

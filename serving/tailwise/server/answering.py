@@ -66,16 +66,17 @@ def _compute(call: Call, route: Route, question: Question) -> tuple[Answer, byte
     call.check_wanted()
     started = time.perf_counter()
     metrics.queue_seconds(call.model).observe(started - call.arrived)
-    chosen = canary.choose(route, question)
-    call.version = chosen[0].policy.version
+    sides = canary.sides_for(route, question)
+    served = route.canary if route.canary and all(sides) else route.main
+    call.version = served.policy.version
     try:
-        answer = canary.answer(route, chosen, question, call.check_wanted)
+        answer = canary.answer(route, sides, question, call.check_wanted)
     finally:
         call.objective = question.objective
     reply = _encoded(answer).SerializeToString()
     metrics.compute_seconds(call.model).observe(time.perf_counter() - started)
     metrics.batch_rows(call.model).observe(question.rows)
-    _count_out_of_range(chosen[0], question)
+    _count_out_of_range(served, question)
     return answer, reply
 
 

@@ -10,31 +10,33 @@ from numpy.typing import NDArray
 
 from tailwise import tokens
 from tailwise.decisions import Decision, Decisions, Progress
-from tailwise.server.catalog import Route, Served
+from tailwise.server.catalog import Route
 from tailwise.server.questions import Answer, Question
 
 
-def choose(route: Route, question: Question) -> tuple[Served, ...]:
-    """Who answers. New episodes in a batch join those under way, so two are seldom needed."""
+def sides_for(route: Route, question: Question) -> list[bool]:
+    """Whether the canary answers: for the whole request, or for each of its episodes."""
     if route.canary is None:
-        return (route.main,)
-    sides = {tokens.is_for_canary(step.token) for step in question.episodes if step.token}
-    chosen = sorted(sides) or [random.random() < route.share]
-    return tuple(route.canary if side else route.main for side in chosen)
+        return [False]
+    return [
+        tokens.is_for_canary(token) if token else random.random() < route.share
+        for token in [step.token for step in question.episodes] or [b""]
+    ]
 
 
 def answer(
-    route: Route, chosen: tuple[Served, ...], question: Question, before_part: Callable[[], None]
+    route: Route, sides: list[bool], question: Question, before_part: Callable[[], None]
 ) -> Answer:
+    if route.canary is None or not any(sides):
+        return question.ask(route.main.policy, before_part)
     # Each is asked every row, so that an error names the row as the caller counts it.
-    first, *second = (question.ask(served.policy, before_part) for served in chosen)
-    if not second:
-        return first if chosen[0] is route.main else _marked(first)
-    theirs = _marked(second[0])
-    assert isinstance(first, Decisions)
+    theirs = _marked(question.ask(route.canary.policy, before_part))
+    if all(sides):
+        return theirs
+    ours = question.ask(route.main.policy, before_part)
+    assert isinstance(ours, Decisions)
     assert isinstance(theirs, Decisions)
-    sides = np.array([tokens.is_for_canary(step.token) for step in question.episodes])
-    return _joined(first, theirs, sides)
+    return _joined(ours, theirs, np.array(sides))
 
 
 def _marked(answer: Answer) -> Answer:

@@ -19,14 +19,11 @@ from tailwise.server.answering import Answerer
 from tailwise.server.calls import Call, Context
 from tailwise.server.catalog import Catalog
 from tailwise.server.settings import Limits
+from tailwise.server.uploads import Uploads
 from tailwise.v1 import policy_pb2 as pb
 
 Request = TypeVar("Request", bound=Message)
 Method = Callable[[Call, Context], Awaitable[bytes]]
-
-# Batches are taken in a few at a time, so that a crowd of large ones cannot fill memory.
-UPLOADS = 8
-UPLOAD_SECONDS = 30
 
 
 class PolicyServicer:
@@ -34,7 +31,7 @@ class PolicyServicer:
         self.catalog = catalog
         self.admission = Admission(limits)
         self._answerer = Answerer(self.admission, limits.rows)
-        self._uploads = asyncio.Semaphore(UPLOADS)
+        self._uploads = Uploads()
 
     def handlers(self) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
         unary: dict[str, Method] = {
@@ -60,21 +57,19 @@ class PolicyServicer:
         return await context.abort(*refusal)
 
     async def _act(self, call: Call, context: Context) -> bytes:
-        return await self._decide(call, pb.ActRequest, await _receive(context))
+        return await self._decide(call, pb.ActRequest, await self._uploads.receive(context))
 
     async def _act_batch(self, call: Call, context: Context) -> bytes:
-        async with self._uploads:
-            data = await _receive(context)
-        return await self._decide(call, pb.ActBatchRequest, data)
+        return await self._decide(call, pb.ActBatchRequest, await self._uploads.receive(context))
 
     async def _list_models(self, call: Call, context: Context) -> bytes:
-        _parse(pb.ListModelsRequest, await _receive(context))
+        _parse(pb.ListModelsRequest, await self._uploads.receive(context))
         described = (served.policy.describe() for served in self.catalog.served.values())
         models = map(wire.encode_description, described)
         return pb.ListModelsResponse(models=models).SerializeToString()
 
     async def _describe_model(self, call: Call, context: Context) -> bytes:
-        request = _parse(pb.DescribeModelRequest, await _receive(context))
+        request = _parse(pb.DescribeModelRequest, await self._uploads.receive(context))
         policy = self.catalog.find(request.model).main.policy
         call.model, call.version = policy.name, policy.version
         return wire.encode_description(policy.describe()).SerializeToString()
@@ -124,17 +119,6 @@ class PolicyServicer:
         request: pb.ActRequest | pb.ActBatchRequest = _parse(kind, data)
         route = self.catalog.find(request.model)
         return await self._answerer.answer(call, route, request, len(data))
-
-
-async def _receive(context: Context) -> bytes:
-    try:
-        async with asyncio.timeout(UPLOAD_SECONDS):
-            data = await context.read()
-    except TimeoutError:
-        raise DeadlineExceeded(f"the request did not arrive within {UPLOAD_SECONDS} s") from None
-    if not isinstance(data, bytes):
-        raise InvalidArgument("request: got none, want one message")
-    return data
 
 
 def _parse(kind: type[Request], data: bytes) -> Request:

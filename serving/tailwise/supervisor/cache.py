@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -17,6 +18,7 @@ from tailwise.names import Reference
 from tailwise.redaction import without_secrets
 from tailwise.supervisor.releases import Release
 
+MOST_PAUSE_SECONDS = 300
 _HEADER = "entry.json"
 _SUFFIX = ".tailwise-cache"
 
@@ -60,6 +62,7 @@ class Entry:
     def __init__(self, cache: Cache, path: Path) -> None:
         self._cache, self.path = cache, path
         self._kept: Release | None = None
+        self._pause = self._written = 0.0
 
     def read(self) -> Release | None:
         try:
@@ -74,9 +77,15 @@ class Entry:
     def keep(self, release: Release | None) -> None:
         if release and release is self._kept:
             with suppress(OSError):
-                os.utime(self.path)
-            return
-        self._kept = release
+                return os.utime(self.path)
+            # It is gone. If it keeps going, the cache is full or broken, so try ever more rarely.
+            if time.monotonic() < self._written + self._pause:
+                return None
+            self._pause = min(2 * self._pause + 1, MOST_PAUSE_SECONDS)
+        self._kept, self._written = release, time.monotonic()
+        return self._replace(release)
+
+    def _replace(self, release: Release | None) -> None:
         try:
             if release:
                 self._write(release)

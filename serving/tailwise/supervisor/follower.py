@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from threading import Event
 
-from tailwise.compatibility import differences
 from tailwise.errors import BadBundle, NotFound, TailwiseError
 from tailwise.server.settings import Settings
 from tailwise.supervisor import metrics
@@ -13,7 +12,7 @@ from tailwise.supervisor.lineup import Slot
 from tailwise.supervisor.releases import Offer, Release
 from tailwise.supervisor.stage import Stage
 from tailwise.supervisor.trial import Trial
-from tailwise.supervisor.vetting import Vetter
+from tailwise.supervisor.vetting import Vetter, breakage
 
 # Each offer, with its release if it has passed.
 Vetted = dict[Offer, Release | None]
@@ -81,12 +80,21 @@ class Follower:
                 self._vetter.refuse(offer, error)
 
     def _hold(self, vetted: Vetted) -> None:
+        refused = [offer for offer in vetted if not vetted[offer]]
         releases = _with_stand_ins(vetted, self._held) if vetted else []
+        # With its latest version removed, a folder may be left with one that is unlike it.
+        for offer, release in vetted.items() if self._slot.role == "main" else ():
+            live = _leader(self._held, offer.name)
+            leads = live and release is not live and release is _leader(releases, offer.name)
+            if live and release and leads and (error := breakage(live, release)):
+                releases.insert(0, live)
+                refused.append(offer)
+                self._vetter.refuse(offer, error)
         if releases != self._held or self._slot not in self._stage.lineup.held:
             self._stage.put(self._slot, releases)
             self._announce(releases)
             self._held = releases
-        self._vetter.keep_refusals_of([offer for offer in vetted if not vetted[offer]])
+        self._vetter.keep_refusals_of(refused)
         if releases or not vetted:
             self._source.remember(releases)
 
@@ -113,15 +121,12 @@ class Follower:
 
 
 def _with_stand_ins(vetted: Vetted, held: Sequence[Release]) -> list[Release]:
-    """What is held stays, where what was to take its place is bad, missing or unlike it."""
+    """What is held stays, where what was to take its place is bad or missing."""
     before = {(release.name, release.version): release for release in held}
     chosen = (release or before.get(offer[:2]) for offer, release in vetted.items())
     releases = [release for release in chosen if release]
-    for name, old in {release.name: release for release in reversed(held)}.items():
-        new = _leader(releases, name)
-        if new is not old and (not new or differences(old.bundle.manifest, new.bundle.manifest)):
-            releases.insert(0, old)
-    return releases
+    leaders = {release.name: release for release in reversed(held)}
+    return [old for name, old in leaders.items() if not _leader(releases, name)] + releases
 
 
 def _leader(releases: Sequence[Release], name: str) -> Release | None:

@@ -4,6 +4,7 @@ import logging
 import subprocess
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from contextlib import suppress
 from threading import Event, Lock, Thread
 
@@ -15,6 +16,8 @@ from tailwise.supervisor.child import Child, Lost
 from tailwise.supervisor.releases import Release
 
 PING_SECONDS = 5
+# Once one worker has loaded a version, a stuck one holds it up for no longer than this.
+STRAGGLER_SECONDS = 2
 # After a replacement that fails to start, or soon dies: the least and the most.
 PAUSE_SECONDS = 0.25, 8.0
 # Beyond the time that draining may take.
@@ -42,13 +45,20 @@ class Pool:
 
     def switch(self, releases: Sequence[Release], order: Serve) -> None:
         """All workers load before any answers, so they change within milliseconds of each other."""
-        for number, lock in enumerate(self._locks):
-            with lock, suppress(Lost):
-                _load(self._workers[number], releases)
-        self._current = releases, order
-        for number, lock in enumerate(self._locks):
-            with lock, suppress(Lost):
-                self._catch_up(self._workers[number])
+        threads = ThreadPoolExecutor(2 * len(self._workers))
+        try:
+            loads = [threads.submit(self._prepare, n, releases) for n in range(len(self._workers))]
+            for load in as_completed(loads):
+                if load.result():
+                    break
+            loaded, _ = wait(loads, STRAGGLER_SECONDS)
+            for load in loaded:
+                load.result()
+            self._current = releases, order
+            switches = {load: threads.submit(self._update, n) for n, load in enumerate(loads)}
+            wait([switches[load] for load in loaded], STRAGGLER_SECONDS)
+        finally:
+            threads.shutdown(wait=False)
 
     def stop(self) -> None:
         with self._spawning:
@@ -61,6 +71,21 @@ class Pool:
                 worker.process.wait(max(deadline - time.monotonic(), 0))
             except subprocess.TimeoutExpired:
                 worker.process.kill()
+
+    def _prepare(self, number: int, releases: Sequence[Release]) -> bool:
+        with self._locks[number], suppress(Lost):
+            self._workers[number].ping()
+            _load(self._workers[number], releases)
+            return True
+        return False
+
+    def _update(self, number: int) -> None:
+        with self._locks[number]:
+            try:
+                self._catch_up(self._workers[number])
+            except TailwiseError:
+                # It must not go on with the old versions.
+                self._workers[number].process.kill()
 
     def _catch_up(self, worker: Child) -> None:
         releases, order = self._current

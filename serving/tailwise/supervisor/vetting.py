@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from tailwise.bundle import naming
 from tailwise.compatibility import differences
-from tailwise.errors import BadBundle
+from tailwise.errors import BadBundle, TailwiseError
 from tailwise.supervisor import metrics
 from tailwise.supervisor.releases import Offer, Release
 from tailwise.supervisor.trial import Trial
 
-# A refused version is tried again after this long, since its upload may have been under way.
+# A bad bundle is tried again after this long, since its upload may have been under way. One that
+# could not be downloaded is tried at each poll.
 RETRY_SECONDS = 60
 
 _log = logging.getLogger(__name__)
@@ -20,8 +21,17 @@ _log = logging.getLogger(__name__)
 
 class Refusal(NamedTuple):
     name: str
-    error: BadBundle
+    error: TailwiseError
     until: float
+
+
+def breakage(live: Release, candidate: Release) -> BadBundle | None:
+    if faults := differences(live.bundle.manifest, candidate.bundle.manifest):
+        return BadBundle(
+            f"it would break the callers of version {live.version}: {faults}. Serve it "
+            "under another name, or restart the server once the callers are ready."
+        )
+    return None
 
 
 class Vetter:
@@ -37,25 +47,22 @@ class Vetter:
         try:
             with naming(offer.place):
                 release = Release(*offer.identity, offer.fetch())
-                if live and (faults := differences(live.bundle.manifest, release.bundle.manifest)):
-                    raise BadBundle(
-                        f"it would break the callers of version {live.version}: {faults}. Serve it "
-                        "under another name, or restart the server once the callers are ready."
-                    )
+                if live and (fault := breakage(live, release)):
+                    raise fault
                 trial.check(release)
-        except BadBundle as error:
+        except TailwiseError as error:
             self.refuse(offer, error)
             return None
         return release
 
-    def refuse(self, offer: Offer, error: BadBundle) -> None:
+    def refuse(self, offer: Offer, error: TailwiseError) -> None:
         if offer.identity not in self.refusals:
             about = {"source": self._source, "model": offer.name, "version": offer.version}
             _log.error("version refused", extra=about | {"error": str(error)})
             metrics.reloads.labels(offer.name, "refused").inc()
         # A copy, since the error's traceback holds the bundle.
-        until = time.monotonic() + RETRY_SECONDS
-        self.refusals[offer.identity] = Refusal(offer.name, BadBundle(str(error)), until)
+        until = time.monotonic() + RETRY_SECONDS * isinstance(error, BadBundle)
+        self.refusals[offer.identity] = Refusal(offer.name, type(error)(str(error)), until)
 
     def keep_refusals_of(self, offers: Sequence[Offer]) -> None:
         offered = {offer.identity for offer in offers}

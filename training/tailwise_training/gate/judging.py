@@ -67,9 +67,10 @@ def _contest(
 ) -> Findings:
     confidence = confidence_of(looks)
     ours.play(MEAN, "decision", looks[0])
-    spread = float(theirs.play(MEAN, "decision", looks[0]).played.std()) if theirs else 0.0
     found: dict[Trial, Comparison] = {}
     for episodes in looks:
+        # At each look, since the first episodes may hold none of a rare loss.
+        spread = float(theirs.play(MEAN, "decision", episodes).played.std()) if theirs else 0.0
         for trial in trials:
             if trial not in found or found[trial].verdict == "inconclusive":
                 own = ours.play(*trial, episodes)
