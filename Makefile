@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROTOC := $(BIN)/python -m grpc_tools.protoc -I protos --plugin=protoc-gen-mypy=$(BIN)/protoc-gen-mypy \
-	tailwise/v1/policy.proto
+	tailwise/v1/policy.proto tailwise/v1/inference.proto
 generate = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1)
 
 export ORT_DISABLE_TELEMETRY ?= 1

@@ -32,6 +32,16 @@ def eventually(condition: Callable[[], Result], seconds: float = 30) -> Result:
     return result
 
 
+def cpu_seconds(pid: int, alone: bool = False) -> float:
+    """Of a process and all that it started, by the scheduler's clock, which is finer than ticks."""
+    root, total = psutil.Process(pid), 0.0
+    for process in [root] if alone else [root, *root.children(recursive=True)]:
+        # Linux's name for another process's CPU clock.
+        with suppress(OSError):
+            total += time.clock_gettime(~process.pid << 3 | 2)
+    return total
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailwise import risk
+from tailwise import narrowing, risk
 
 FIVE = np.arange(5.0), np.full(5, 0.2)
 levels = st.integers(1, 99).map(lambda percent: Fraction(percent, 100))
@@ -106,3 +106,28 @@ def test_torch_tensors_score_as_arrays_do(measure):
 def test_a_value_on_the_threshold_is_not_above_it_by_rounding(threshold):
     values = np.float32([threshold - 1, threshold, threshold + 1]).astype(np.float64)
     assert risk.chance_above(values, np.ones(3), threshold) == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("measure", [risk.cvar, risk.value_at_risk, risk.upper_cvar])
+@pytest.mark.parametrize("atoms", [64, 145, 201])
+@pytest.mark.parametrize("shared", [(1, 1), (90, 1), (90, 7)])
+def test_a_large_batch_scores_as_its_rows_do_alone(measure, atoms, shared):
+    draws = np.random.default_rng(atoms)
+    values = draws.exponential(size=(*shared, atoms)).cumsum(-1) + draws.choice([-1e4, 0, 1e6])
+    masses = draws.random((90, 7, atoms)) ** 40 * (draws.random((90, 7, atoms)) < 0.2)
+    masses[:30] = (masses[:30] > 1e-3) * np.float32(0.1)
+    masses[..., atoms // 2] += np.float32(0.1)
+    levels = draws.choice([1e-320, 1e-9, 0.1, 0.2, 0.25, 0.5, 0.6, 1 - 1e-6], (90, 1, 1))
+    levels[::9] = 0 if measure is risk.upper_cvar else 1
+    assert narrowing.around(values, masses, levels)[1].shape[-1] < 20
+    together = measure(values, masses, levels)
+    alone = [measure(values[row % shared[0]], masses[row], levels[row]) for row in range(90)]
+    assert together == pytest.approx(np.array(alone), abs=1e-6, rel=1e-12)
+
+
+@pytest.mark.parametrize(("measure", "level"), [(risk.cvar, 0.05), (risk.upper_cvar, 0.95)])
+def test_tails_on_one_atom_tie_exactly_in_a_large_batch(measure, level):
+    draws, masses = np.random.default_rng(0), np.zeros((500, 201))
+    masses[:, 41:150] = draws.random((500, 109))
+    masses[:, [40, 150]] = draws.uniform(10, 50, (500, 2))
+    assert len(set(measure(np.sinh(np.linspace(-3, 3, 201)), masses, level))) == 1

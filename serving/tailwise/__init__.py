@@ -9,6 +9,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 if TYPE_CHECKING:
+    from tailwise.aio import AsyncClient as AsyncClient
     from tailwise.client import Client as Client
     from tailwise.decisions import Decision as Decision
     from tailwise.decisions import Decisions as Decisions
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `tailwise --help` loads neither numpy nor gRPC.
 _EXPORTS = {
+    "aio": ["AsyncClient"],
     "client": ["Client"],
     "decisions": ["Decision", "Decisions", "Distribution", "EpisodeStep"],
     "errors": [

@@ -1,7 +1,9 @@
 """What a policy gives back."""
 
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple, SupportsFloat, TypeAlias
 
 import numpy as np
@@ -103,6 +105,22 @@ class Decisions:
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def __iter__(self) -> Iterator[Decision]:
+        discrete = self.actions.dtype.kind == "i"
+        return map(
+            Decision,
+            self.actions.tolist()
+            if discrete
+            else (self.actions[row, ...] for row in range(len(self))),
+            map(Distribution, self.values, self.probabilities),
+            self.scores.tolist(),
+            repeat(self.model),
+            self.versions or repeat(self.version),
+            repeat(self.discount),
+            repeat(()),
+            self.progress or repeat(None),
+        )
 
     def __getitem__(self, row: int) -> Decision:
         action = self.actions[operator.index(row), ...]

@@ -50,18 +50,29 @@ class PlanFollower:
         planned, costs, values, probabilities, *proposals = self._runtime.run(
             rows, *plan_inputs(each, [standing.target for standing in at]), masks
         )
-        whole = _whole_returns(objectives, values, at), probabilities.astype(np.float64)
-        means = risk.mean(*whole)
-        self._plain.check_finite(means + costs + planned, *proposals)
+        best = np.where(masks, costs, np.inf).argmin(1)
+        self._plain.check_finite(np.add(costs, planned, dtype=np.float64), *proposals)
+        if len(rows) == 1:
+            scored = self._scores(objectives, values, probabilities, at)
+        else:
+            # The plan has chosen, and only a lone step can be asked for its alternatives.
+            chosen, scored = (np.arange(len(rows))[:, None], best[:, None]), np.zeros(costs.shape)
+            own = np.broadcast_to(values, probabilities.shape)[chosen]
+            scored[chosen] = self._scores(objectives, own, probabilities[chosen], at)
         progress = [
             self.tokens.issue(objective, standing.with_target(target))
             for objective, standing, target in zip(each, at, planned[:, 0].tolist(), strict=True)
         ]
         actions = proposals[0] if proposals else None
-        best = np.where(masks, costs, np.inf).argmin(1)
-        return Weighed(
-            values, probabilities, actions, scores(objectives, *whole, means), best, progress
-        )
+        return Weighed(values, probabilities, actions, scored, best, progress)
+
+    def _scores(
+        self, objectives: list[Objective], values: Floats, probabilities: Floats, at: list[Standing]
+    ) -> Doubles:
+        whole = _whole_returns(objectives, values, at), probabilities.astype(np.float64)
+        means = risk.mean(*whole)
+        self._plain.check_finite(means)
+        return scores(objectives, *whole, means)
 
     def _poor_openings(
         self, rows: Floats, asked: list[Objective], masks: Mask, at: list[Standing], own: Weighed

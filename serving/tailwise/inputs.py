@@ -22,7 +22,7 @@ Given = TypeVar("Given")
 
 def one_observation(observation: ArrayLike, space: Space) -> Floats:
     """As [1, size]."""
-    array = _array(observation, "observation")
+    array = as_floats(observation, "observation")
     if not _fits(array.shape, space):
         came = f"{array.size} values" if array.ndim < 2 else f"shape {array.shape}"
         raise InvalidArgument(f"observation: got {came}, want {_wanted(space)}")
@@ -31,7 +31,7 @@ def one_observation(observation: ArrayLike, space: Space) -> Floats:
 
 def many_observations(observations: ArrayLike, space: Space) -> Floats:
     """As [rows, size]."""
-    array = _array(observations, "observations")
+    array = as_floats(observations, "observations")
     if array.size == 0 or array.ndim == 0 or not _fits(array.shape[1:], space):
         raise InvalidArgument(
             f"observations: got shape {array.shape}, want one or more rows of {_wanted(space)}"
@@ -53,7 +53,8 @@ def many_objectives(objectives: Objectives, rows: int) -> list[Objective]:
     """One for all rows, or one for each."""
     if isinstance(objectives, str) or not isinstance(objectives, Iterable):
         return [as_objective(objectives)]
-    return each_objective(list(objectives), rows, as_objective)
+    each = each_objective(list(objectives), rows, as_objective)
+    return each[:1] if each.count(each[0]) == len(each) else each
 
 
 def each_objective(
@@ -130,7 +131,7 @@ def checked_steps(
             f"{field}: got none, want {wanted}, since the model's return ends after {horizon} "
             "steps. Or use an episode, which counts them for you."
         )
-    array = _array(steps, field).reshape(-1, 1)
+    array = as_floats(steps, field).reshape(-1, 1)
     if len(array) not in (1, rows):
         raise InvalidArgument(
             f"{field}: got {len(array)}, want one{', or one per row' * bool(rows)}"
@@ -147,7 +148,7 @@ def checked_masks(masks: ArrayLike | None, space: Space, rows: int | None = None
     if masks is None:
         return None
     field = "action_mask" if rows is None else "action_masks"
-    array = _array(masks, field)
+    array = as_floats(masks, field)
     if array.size == 0:
         return None
     if isinstance(space, Box):
@@ -170,7 +171,7 @@ def checked_masks(masks: ArrayLike | None, space: Space, rows: int | None = None
     return allowed
 
 
-def _array(given: ArrayLike, field: str) -> Floats:
+def as_floats(given: ArrayLike, field: str) -> Floats:
     try:
         return np.asarray(given, np.float32)
     except (TypeError, ValueError, OverflowError):

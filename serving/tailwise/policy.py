@@ -30,7 +30,7 @@ from tailwise.spaces import Discrete
 from tailwise.weighing import Weighed, Weigher
 
 # A batch is weighed in parts of about this many atoms, which bounds memory and fits the cache.
-PART_ATOMS = 100_000
+PART_ATOMS = 200_000
 
 
 class LocalPolicy(Policy):
@@ -114,7 +114,8 @@ class LocalPolicy(Policy):
             weighed = plan.weigh(*given, standings[part]) if episodes else self._plain.weigh(*given)
             parts.append(self._chosen(weighed))
             progress += weighed.progress
-        actions, values, probabilities, scores = map(np.concatenate, zip(*parts, strict=True))
+        whole = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        actions, values, probabilities, scores = whole
         return Decisions(actions, values, probabilities, scores, *self._signature, tuple(progress))
 
     def describe(self) -> Description:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,47 +14,60 @@ from tailwise.policy import LocalPolicy
 from tailwise.spaces import Box, Space
 
 ROWS = 256
-# Large observations get fewer rows.
-MOST_NUMBERS = 2**20
-TIMINGS = 5
+# Large observations, and many actions, get fewer rows.
+MOST_NUMBERS, MOST_CANDIDATES = 2**20, 2**15
+TIMINGS = 3
 _OBJECTIVES = [MEAN, CVaR(0.1), VaR(0.1), MeanVariance(0.1), ChanceAbove(0)]
 
 
-class Costs(NamedTuple):
-    """CPU seconds for a call of one row."""
+class Cost(NamedTuple):
+    """In CPU seconds."""
 
-    decision: float
-    episode_step: float
+    call: float
+    row: float
+
+    def of(self, rows: int) -> float:
+        return self.call + self.row * (rows - 1)
+
+
+class Costs(NamedTuple):
+    decision: Cost
+    episode_step: Cost
 
 
 def probe(policy: LocalPolicy) -> Costs:
     """Refuses a model that gives what is no distribution or no action. It also warms it."""
     manifest, random = policy.manifest, np.random.default_rng(0)
-    rows = _observations(manifest.observation_space, random)
+    candidates = len(manifest.examples[0].means)
+    rows = _observations(manifest.observation_space, random, MOST_CANDIDATES // candidates)
     objectives = [_OBJECTIVES[row % len(_OBJECTIVES)] for row in range(len(rows))]
-    steps = random.integers(manifest.horizon or 1, size=len(rows))
+
+    def tried(**given: Any) -> tuple[Decisions, Cost]:
+        started = time.thread_time()
+        decisions = policy.act_batch(rows, objectives, **given)
+        each = (time.thread_time() - started) / len(rows)
+        _check(decisions, manifest.action_space)
+        first = {name: column[:1] for name, column in given.items()}
+        return decisions, Cost(_seconds(partial(policy.act_batch, rows[:1], **first)), each)
+
     try:
-        _check(policy.act_batch(rows, objectives, steps=steps), manifest.action_space)
-        single = _seconds(partial(policy.act, rows[0], CVaR(0.1), step=0))
-        if not manifest.plan:
-            return Costs(single, single)
+        _, single = _, step = tried(steps=random.integers(manifest.horizon or 1, size=len(rows)))
         episodes = [EpisodeStep()] * len(rows)
-        for _ in range(min(manifest.horizon or 2, 2)):
-            decisions = policy.act_batch(rows, objectives, episodes=episodes)
-            _check(decisions, manifest.action_space)
+        for _step in range(min(manifest.horizon or 2, 2) if manifest.plan else 0):
+            decisions, step = tried(episodes=episodes)
             episodes = [EpisodeStep(progress.token, 0.0) for progress in decisions.progress]
-        return Costs(single, _seconds(partial(policy.act, rows[0], episode=EpisodeStep())))
     except Exception as error:  # onnxruntime's errors share no narrower base.
         raise BadBundle(f"it fails within the range that it was trained on: {error}") from None
+    return Costs(single, step)
 
 
-def _observations(space: Space, random: np.random.Generator) -> Floats:
+def _observations(space: Space, random: np.random.Generator, most: int) -> Floats:
     """Both ends of the range, and draws from between."""
+    count = max(min(MOST_NUMBERS // space.size, most, ROWS), len(_OBJECTIVES))
     if isinstance(space, Box):
-        count = min(max(MOST_NUMBERS // space.size, len(_OBJECTIVES)), ROWS)
         drawn = random.uniform(space.low, space.high, (count - 2, space.size))
         return np.vstack([space.low, space.high, drawn]).astype(np.float32)
-    return np.linspace([space.start], [space.start + space.n - 1], ROWS, dtype=np.float32).round()
+    return np.linspace([space.start], [space.start + space.n - 1], count, dtype=np.float32).round()
 
 
 def _check(decisions: Decisions, actions: Space) -> None:

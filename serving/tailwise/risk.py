@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tailwise import narrowing
+
 Array: TypeAlias = Any
 
 # Two float32 roundings: six atoms of 0.1 must reach the level 0.6.
@@ -39,6 +41,7 @@ def mean_variance(values: Array, probabilities: Array, risk_aversion: Array) -> 
 
 def cvar(values: Array, probabilities: Array, worst: Array) -> Array:
     """The mean of the worst share α: the mean under the CDF min(F/α, 1)."""
+    values, probabilities = narrowing.around(values, probabilities, worst, "lower")
     cdf = probabilities.cumsum(-1)
     cdf /= cdf[..., -1:] * (worst + _TINY)
     return _mean_under(values, cdf.clip(None, 1.0))
@@ -46,6 +49,7 @@ def cvar(values: Array, probabilities: Array, worst: Array) -> Array:
 
 def upper_cvar(values: Array, probabilities: Array, worst: Array) -> Array:
     """The mean above the worst share α: the mean under the CDF max((F − α)/(1 − α), 0)."""
+    values, probabilities = narrowing.around(values, probabilities, worst, "upper")
     cdf = probabilities.cumsum(-1)
     cdf = cdf / cdf[..., -1:]
     cdf -= worst
@@ -55,8 +59,10 @@ def upper_cvar(values: Array, probabilities: Array, worst: Array) -> Array:
 
 def value_at_risk(values: Array, probabilities: Array, worst: Array) -> Array:
     """The smallest z with F(z) ≥ α."""
+    share = worst * (1 - _ROUNDING) + _TINY
+    values, probabilities = narrowing.around(values, probabilities, share)
     cdf = probabilities.cumsum(-1)
-    reached = cdf >= cdf[..., -1:] * (worst * (1 - _ROUNDING) + _TINY)
+    reached = cdf >= cdf[..., -1:] * share
     return np.minimum.reduce(np.where(reached, values, np.inf), axis=-1)
 
 

@@ -1,13 +1,12 @@
 """Between the wire contract's messages and Python's values, in both directions."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
-from google.protobuf.wrappers_pb2 import BytesValue
-from numpy.typing import NDArray
 
 from tailwise.decisions import (
     Action,
@@ -21,6 +20,7 @@ from tailwise.decisions import (
     Progress,
 )
 from tailwise.errors import InvalidArgument
+from tailwise.framing import field, packed
 from tailwise.inputs import checked_episode
 from tailwise.objectives import KINDS, Objective
 from tailwise.spaces import Box, Discrete, Space
@@ -29,35 +29,31 @@ from tailwise.v1 import policy_pb2 as pb
 SERVICE = pb.DESCRIPTOR.services_by_name["PolicyService"].full_name
 
 _KINDS = {kind.wire_field: kind for kind in KINDS}
-_LENGTH_DELIMITED = 2
+_Response, _Batch = pb.ActResponse, pb.ActBatchResponse
 
 
-def put_array(message: Message, field: str, array: NDArray[Any], dtype: str = "<f4") -> None:
-    """Fill a repeated float, double or bool field, numbered under 16, with one copy.
-
-    Packed, such a field is the same on the wire as `bytes`; `extend` is 100 times slower.
-    """
-    framed = BytesValue(value=array.astype(dtype, copy=False).tobytes()).SerializeToString()
-    tag = message.DESCRIPTOR.fields_by_name[field].number << 3 | _LENGTH_DELIMITED
-    message.MergeFromString(bytes([tag]) + framed[1:])
+def floats(numbers: Iterable[float]) -> Floats:
+    return np.array(numbers, np.float32)
 
 
-def floats(field: Iterable[float]) -> Floats:
-    return np.array(field, np.float32)
-
-
+@lru_cache(4096)
 def encode_objective(objective: Objective) -> pb.Objective:
+    """The message is shared, so copy it and never change it."""
     level = {objective.parameter: objective.level} if objective.parameter else {}
     fields: dict[str, Any] = {objective.wire_field: level}
     return pb.Objective(**fields)
 
 
 def decode_objective(message: pb.Objective) -> Objective:
-    field = message.WhichOneof("kind")
-    if field is None:
+    kind = message.WhichOneof("kind")
+    if kind is None:
         raise InvalidArgument(f"objective: got no known kind, want one of {', '.join(_KINDS)}")
-    kind = _KINDS[field]
-    return kind.explicit(getattr(getattr(message, field), kind.parameter, 0.0))
+    return _objective(kind, getattr(getattr(message, kind), _KINDS[kind].parameter, 0.0))
+
+
+@lru_cache(4096)
+def _objective(kind: str, level: float) -> Objective:
+    return _KINDS[kind].explicit(level)
 
 
 def encode_episode(episode: EpisodeStep) -> pb.Episode:
@@ -69,16 +65,19 @@ def decode_episode(message: pb.Episode) -> EpisodeStep:
     return EpisodeStep(message.token, message.reward if message.HasField("reward") else None)
 
 
-def encode_decision(decision: Decision) -> pb.ActResponse:
+def encode_decision(decision: Decision) -> bytes:
+    """An ActResponse."""
     response = pb.ActResponse(
-        model=decision.model, version=decision.version, discount=decision.discount
+        model=decision.model,
+        version=decision.version,
+        discount=decision.discount,
+        progress=_encode_progress(decision.progress) if decision.progress else None,
     )
-    _put_option(response, decision)
-    if decision.progress:
-        response.progress.CopyFrom(_encode_progress(decision.progress))
-    for alternative in decision.alternatives:
-        _put_option(response.alternatives.add(), alternative)
-    return response
+    others = (
+        field(_Response.ALTERNATIVES_FIELD_NUMBER, _with_option(pb.Alternative(), alternative))
+        for alternative in decision.alternatives
+    )
+    return b"".join([_with_option(response, decision), *others])
 
 
 def decode_decision(response: pb.ActResponse, actions: Space) -> Decision:
@@ -92,7 +91,9 @@ def decode_decision(response: pb.ActResponse, actions: Space) -> Decision:
     )
 
 
-def encode_decisions(decisions: Decisions) -> pb.ActBatchResponse:
+def encode_decisions(decisions: Decisions) -> bytes:
+    """An ActBatchResponse."""
+    discrete = decisions.actions.dtype.kind == "i"
     response = pb.ActBatchResponse(
         atoms=decisions.values.shape[1],
         model=decisions.model,
@@ -100,16 +101,16 @@ def encode_decisions(decisions: Decisions) -> pb.ActBatchResponse:
         discount=decisions.discount,
         progress=map(_encode_progress, decisions.progress),
         versions=decisions.versions,
+        discrete_actions=decisions.actions.tolist() if discrete else None,
     )
-    if decisions.actions.dtype.kind == "i":
-        response.discrete_actions.extend(decisions.actions.tolist())
-    else:
-        put_array(response, "continuous_actions", decisions.actions)
-    for field, rows in ("values", decisions.values), ("probabilities", decisions.probabilities):
-        shared = (rows[-1] == rows[0]).all() and (rows == rows[0]).all()
-        put_array(response, field, rows[0] if shared else rows)
-    put_array(response, "scores", decisions.scores, "<f8")
-    return response
+    parts = [
+        response.SerializeToString(),
+        b"" if discrete else packed(_Batch.CONTINUOUS_ACTIONS_FIELD_NUMBER, decisions.actions),
+        packed(_Batch.VALUES_FIELD_NUMBER, _once_if_shared(decisions.values)),
+        packed(_Batch.PROBABILITIES_FIELD_NUMBER, _once_if_shared(decisions.probabilities)),
+        packed(_Batch.SCORES_FIELD_NUMBER, decisions.scores, "<f8"),
+    ]
+    return b"".join(parts)
 
 
 def decode_decisions(response: pb.ActBatchResponse, actions: Space) -> Decisions:
@@ -163,14 +164,21 @@ def _decode_progress(message: pb.Progress) -> Progress:
     return Progress(message.token, message.earned, message.weight, message.step)
 
 
-def _put_option(message: pb.ActResponse | pb.Alternative, option: Decision | Alternative) -> None:
+def _with_option(message: pb.ActResponse | pb.Alternative, option: Decision | Alternative) -> bytes:
+    message.score, action, given = option.score, b"", option.distribution
     if isinstance(option.action, int):
         message.action.discrete = option.action
     else:
-        put_array(message.action, "continuous", option.action)
-    put_array(message.distribution, "values", option.distribution.values)
-    put_array(message.distribution, "probabilities", option.distribution.probabilities)
-    message.score = option.score
+        numbers = packed(pb.Action.CONTINUOUS_FIELD_NUMBER, option.action)
+        action = field(message.ACTION_FIELD_NUMBER, numbers)
+    values = packed(pb.Distribution.VALUES_FIELD_NUMBER, given.values)
+    masses = packed(pb.Distribution.PROBABILITIES_FIELD_NUMBER, given.probabilities)
+    distribution = field(message.DISTRIBUTION_FIELD_NUMBER, values + masses)
+    return message.SerializeToString() + action + distribution
+
+
+def _once_if_shared(rows: Floats) -> Floats:
+    return rows[:1] if (rows[-1] == rows[0]).all() and (rows == rows[0]).all() else rows
 
 
 def _option(

@@ -58,21 +58,20 @@ def test_alias_moves_under_load_lose_no_call_go_live_within_5_s_and_keep_memory_
             point(version)
             eventually(lambda now=version: traffic.all_on(now))
             delays.append(time.monotonic() - moved)
+            eventually(lambda count=move: len(server.events("version live")) == count)
             memory.append(server.memory())
         eventually(lambda: server.metric("reloads_total", outcome="live") == moves)
     slowest = max(reply.seconds for reply in traffic.replies)
-    early, late = (statistics.median(part) for part in (memory[:5], memory[-3:]))
     print(
         f"\n{len(traffic.replies):,} calls, the slowest {slowest:.2f} s. "
         f"Live in {statistics.median(delays):.1f} s, at most {max(delays):.1f} s. "
-        f"MiB: first {memory[0] >> 20}, early {early / 2**20:.0f}, late {late / 2**20:.0f}, "
-        f"most {max(memory) >> 20}."
+        f"MiB: at first {memory[0] >> 20}, at last {memory[-1] >> 20}, most {max(memory) >> 20}."
     )
     assert set(traffic.statuses) == {"OK"}
     for version, scores in {(reply.version, reply.scores) for reply in traffic.replies}:
         assert np.allclose(scores, plain + 1000 * int(version), rtol=0, atol=0.1)
     assert max(delays) < 5
-    assert late < 1.1 * early
+    assert max(memory) < 1.1 * memory[0]
 
 
 def test_a_bad_version_behind_the_alias_never_answers_not_even_after_a_restart(

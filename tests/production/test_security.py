@@ -10,9 +10,10 @@ from benchmarks.processes import ROOT, serving
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
-from tailwise import Client, InvalidArgument, Unauthenticated, Unavailable, channel, load
+from tailwise import Client, InvalidArgument, Unauthenticated, Unavailable, load
 from tailwise.errors import BadBundle
 from tailwise.redaction import without_secrets
+from tailwise.remote import channel
 from tailwise.supervisor.ports import resolve
 from tailwise.supervisor.security import security_for
 from tailwise.v1 import policy_pb2 as pb

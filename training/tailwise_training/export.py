@@ -20,6 +20,7 @@ from tailwise.objectives import KINDS
 from tailwise.planning import EPISODE_KINDS
 from tailwise.runtime import TOLERANCE, PlanRuntime, Runtime, cost_tolerance, moments, tolerance
 from tailwise.spaces import Box, Space
+from tailwise_training.branching import skip_when_unchosen
 from tailwise_training.planning.served import ServedPlan
 
 CHECKED_BATCH_SIZES = (1, 2, 7, 256)
@@ -127,6 +128,9 @@ def to_onnx(network: nn.Module, inputs: Sequence[Tensor], runtime: type[Runtime]
     for part in graph, *graph.node, *graph.input, *graph.output, *graph.value_info:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
+    if runtime is PlanRuntime:
+        # A quarter of the plan's graph serves an episode's first step alone.
+        skip_when_unchosen(graph, runtime.outputs[0])
     serialised: bytes = model.SerializeToString()
     return serialised
 

@@ -24,7 +24,11 @@ def _option(name: str, help: str, **options: Any) -> Callable[[Command], Command
 @click.argument("models", nargs=-1, required=True, envvar="TAILWISE_MODELS")
 @_option("--host", "The address to listen on.", default="127.0.0.1")
 @_option("--port", "0 picks a free one.", type=_PORT, default=50051)
-@_option("--workers", "Processes that answer calls.", type=click.IntRange(1, 256), default=1)
+@_option(
+    "--workers",
+    "Processes that answer calls.  [default: the CPUs that it is limited to, or else 1]",
+    type=click.IntRange(1, 256),
+)
 @_option(
     "--device",
     "cuda never falls back to the CPU.",
@@ -73,11 +77,13 @@ def serve(models: tuple[str, ...], **given: Any) -> None:
     from tailwise.server.logs import start_logging
     from tailwise.supervisor import metrics, ports
     from tailwise.supervisor.cache import Cache
+    from tailwise.supervisor.pool import usual_workers
     from tailwise.supervisor.running import run
     from tailwise.supervisor.security import security_for
     from tailwise.supervisor.slots import slots_for
 
     start_logging()
+    given["workers"] = given["workers"] or usual_workers()
     hosts, shared = ports.resolve(given["host"]), given["workers"] > 1
     guards = "tls_cert", "tls_key", "tls_client_ca", "auth_token_file", "no_auth"
     security = security_for(hosts, *(given[name] for name in guards))

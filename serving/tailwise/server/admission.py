@@ -1,6 +1,7 @@
 """Decides which calls a worker takes on. What it admits is counted until the reply has left."""
 
 import asyncio
+from collections import Counter, defaultdict
 from typing import Any
 
 from tailwise.errors import ResourceExhausted, Unavailable
@@ -21,7 +22,11 @@ class Admission:
         self._limits = limits
         self._calls: set[asyncio.Task[Any]] = set()
         self._streams: set[asyncio.Task[Any]] = set()
-        self._rows = self._bytes = 0
+        self._waiting = defaultdict[str, Counter[str]](Counter)
+
+    @property
+    def has_one(self) -> bool:
+        return len(self._calls) + len(self._streams) == 1
 
     def admit_call(self) -> None:
         self._admit(self._calls, self._limits.queue, "calls under way (--max-queue)")
@@ -29,16 +34,20 @@ class Admission:
     def admit_stream(self) -> None:
         self._admit(self._streams, self._limits.streams, "open streams (--max-streams)")
 
-    def admit_work(self, rows: int, size: int) -> None:
-        """For a call that must wait its turn."""
-        limits = self._limits
-        if self._rows + rows > limits.queued_rows or self._bytes + size > limits.queued_bytes:
+    def admit_work(self, model: str, rows: int, size: int) -> None:
+        """For a call that must wait its turn. One model always leaves room for the others."""
+        limits, waiting = self._limits, self._waiting[model]
+        if (
+            waiting["calls"] >= limits.queued_calls
+            or waiting["rows"] + rows > limits.queued_rows
+            or waiting["bytes"] + size > limits.queued_bytes
+        ):
             raise ResourceExhausted(
-                f"the server's queue is full, with {self._rows:,} rows in {self._bytes:,} bytes. "
-                + _RETRY
+                f"the model's queue is full, with {waiting['rows']:,} rows in "
+                f"{waiting['calls']:,} calls. {_RETRY}"
             )
-        self._count(rows, size)
-        current_call().add_done_callback(lambda _: self._count(-rows, -size))
+        waiting.update(own := {"calls": 1, "rows": rows, "bytes": size})
+        current_call().add_done_callback(lambda _: waiting.subtract(own))
 
     async def close(self, seconds: float) -> int:
         """Admit no more, and wait for what was admitted. Returns how much did not finish."""
@@ -56,10 +65,6 @@ class Admission:
             raise ResourceExhausted(f"the server is at its limit of {most:,} {what}. {_RETRY}")
         admitted.add(task := current_call())
         task.add_done_callback(admitted.discard)
-
-    def _count(self, rows: int, size: int) -> None:
-        self._rows += rows
-        self._bytes += size
 
 
 def current_call() -> asyncio.Task[Any]:

@@ -1,94 +1,94 @@
-"""From a request for decisions to its reply, on the event loop or in a computing thread."""
+"""When and where each request is computed: at once, with others that wait, or in a thread."""
 
 import asyncio
-import time
+from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-import numpy as np
-from google.protobuf.message import Message
-
-from tailwise import inputs, wire
-from tailwise.decisions import Decision
-from tailwise.server import canary, metrics
+from tailwise import inputs
+from tailwise.server import canary
 from tailwise.server.admission import Admission
 from tailwise.server.calls import Call
-from tailwise.server.catalog import Route, Served
-from tailwise.server.questions import Answer, Batch, Question, Single
-from tailwise.server.shadow import Shadow
-from tailwise.spaces import Box
-from tailwise.v1 import policy_pb2 as pb
+from tailwise.server.catalog import Route
+from tailwise.server.computing import Computer, Job
+from tailwise.server.questions import Question, Single
 
-# A hop to a thread costs more than a small decision. Longer work would hold up health checks,
-# and hide the queue inside grpcio, where nothing can refuse it.
+# A hop to a thread costs more than a small decision. A longer call would hide the queue inside
+# grpcio, where nothing can refuse it.
 INLINE_SECONDS = 0.001
-# A row in a batch costs about this share of a call of its own, at most.
-ROW_SHARE = 0.5
-# With two, one long batch does not hold up all others.
+# Cheap requests that were joined have left that queue, and only hold up others for so long.
+JOINED_INLINE_SECONDS = 0.005
+# Requests are joined up to this much work, so that the first of them does not wait long.
+JOINED_SECONDS = 0.1
+# Each model has threads of its own, so a slow one stalls no other. With two, nor does a long batch.
 THREADS = 2
+
+Waiting = tuple[Job, asyncio.Future[bytes]]
 
 
 class Answerer:
     def __init__(self, admission: Admission, most_rows: int) -> None:
         self._admission, self._most_rows = admission, most_rows
-        self._threads = ThreadPoolExecutor(THREADS, "compute")
-        self._shadow = Shadow()
+        self._computer, self._loop = Computer(), asyncio.get_running_loop()
+        self._threads = defaultdict[str, ThreadPoolExecutor](partial(ThreadPoolExecutor, THREADS))
+        # A key is here for as long as a turn for its requests is due or under way.
+        self._waiting: dict[object, list[Waiting]] = {}
 
-    async def answer(
-        self,
-        call: Call,
-        route: Route,
-        request: pb.ActRequest | pb.ActBatchRequest,
-        size: int | None,
-    ) -> bytes:
+    async def answer(self, call: Call, route: Route, question: Question, size: int | None) -> bytes:
         """`size` is in bytes. A stream gives none: it has one request at a time."""
-        policy, costs = route.main.policy, route.main.costs
-        call.model, call.version = policy.name, policy.version
-        question: Question
-        if isinstance(request, pb.ActRequest):
-            question = Single(request)
-        else:
-            question = Batch(request, policy.manifest.observation_space.size)
+        job = Job(call, route, question, canary.sides_for(route, question))
+        call.version, call.objective = job.served.policy.version, question.objective
         inputs.check_rows(question.rows, self._most_rows)
-        cost = costs.episode_step if question.episodes else costs.decision
-        if cost * (1 + ROW_SHARE * (question.rows - 1)) <= INLINE_SECONDS:
-            answer, reply = _compute(call, route, question)
-        else:
-            if size is not None:
-                self._admission.admit_work(question.rows, size)
-            job = self._threads.submit(_compute, call, route, question)
-            answer, reply = await asyncio.wrap_future(job)
-        if route.shadow:
-            self._shadow.follow(route.shadow.policy, question, answer)
+        quick = job.seconds(question.rows) <= INLINE_SECONDS
+        if not quick and size is not None:
+            self._admission.admit_work(call.model, question.rows, size)
+        joinable = isinstance(question, Single) and not question.with_alternatives
+        if joinable and not self._admission.has_one:
+            return await self._join(job)
+        if quick:
+            return self._computer.alone(job)
+        return await self._loop.run_in_executor(
+            self._threads[call.model], self._computer.alone, job
+        )
+
+    def _join(self, job: Job) -> asyncio.Future[bytes]:
+        """No timer: a turn comes when the loop has taken in all that has already arrived."""
+        assert isinstance(job.question, Single)
+        key, reply = (job.route, job.sides[0], job.question.form), self._loop.create_future()
+        if key not in self._waiting:
+            self._waiting[key] = []
+            self._loop.call_soon(self._take_turn, key)
+        self._waiting[key].append((job, reply))
         return reply
 
+    def _take_turn(self, key: object) -> None:
+        waiting = [(job, reply) for job, reply in self._waiting.pop(key) if not reply.cancelled()]
+        if not waiting:
+            return
+        first, count = waiting[0][0], len(waiting)
+        while count > 1 and first.seconds(count) > JOINED_SECONDS:
+            count //= 2
+        taken, self._waiting[key] = waiting[:count], waiting[count:]
+        jobs = [job for job, _ in taken]
+        if first.seconds(1) <= INLINE_SECONDS and first.seconds(count) <= JOINED_INLINE_SECONDS:
+            self._end_turn(key, taken, self._computer.together(jobs))
+        else:
+            threads = self._threads[first.call.model]
+            work = self._loop.run_in_executor(threads, self._computer.together, jobs)
+            work.add_done_callback(lambda _: self._end_turn(key, taken, work.result()))
 
-def _compute(call: Call, route: Route, question: Question) -> tuple[Answer, bytes]:
-    call.check_wanted()
-    started = time.perf_counter()
-    metrics.queue_seconds(call.model).observe(started - call.arrived)
-    sides = canary.sides_for(route, question)
-    served = route.canary if route.canary and all(sides) else route.main
-    call.version = served.policy.version
-    try:
-        answer = canary.answer(route, sides, question, call.check_wanted)
-    finally:
-        call.objective = question.objective
-    reply = _encoded(answer).SerializeToString()
-    metrics.compute_seconds(call.model).observe(time.perf_counter() - started)
-    metrics.batch_rows(call.model).observe(question.rows)
-    _count_out_of_range(served, question)
-    return answer, reply
-
-
-def _encoded(answer: Answer) -> Message:
-    if isinstance(answer, Decision):
-        return wire.encode_decision(answer)
-    return wire.encode_decisions(answer)
-
-
-def _count_out_of_range(served: Served, question: Question) -> None:
-    policy = served.policy
-    if isinstance(space := policy.manifest.observation_space, Box):
-        outside = space.outside(question.observations)
-        if np.count_nonzero(outside):
-            metrics.out_of_range(policy.name, policy.version).inc(int(outside.any(1).sum()))
+    def _end_turn(
+        self, key: object, taken: Sequence[Waiting], outcomes: Sequence[bytes | Exception]
+    ) -> None:
+        for (_, reply), outcome in zip(taken, outcomes, strict=True):
+            if reply.cancelled():
+                continue
+            if isinstance(outcome, bytes):
+                reply.set_result(outcome)
+            else:
+                reply.set_exception(outcome)
+        if self._waiting[key]:
+            self._loop.call_soon(self._take_turn, key)
+        else:
+            del self._waiting[key]

@@ -8,10 +8,10 @@ import grpc
 from grpc_health.v1 import health
 
 from tailwise.errors import Unauthenticated
-from tailwise.server import metrics
+from tailwise.server import inference, metrics
 from tailwise.server.calls import Context
 
-_HEALTH = f"/{health.SERVICE_NAME}/"
+_HEALTH = f"/{health.SERVICE_NAME}/", *(f"/{inference.SERVICE}/{name}" for name in inference.PROBES)
 
 
 class BearerTokens(grpc.aio.ServerInterceptor):

@@ -9,8 +9,11 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from tailwise.errors import Unavailable
+from tailwise.server import inference
 from tailwise.server.auth import BearerTokens
 from tailwise.server.catalog import Catalog
+from tailwise.server.core import Core
+from tailwise.server.inference.servicer import InferenceServicer
 from tailwise.server.servicer import PolicyServicer
 from tailwise.server.settings import Security, Settings
 from tailwise.wire import SERVICE
@@ -27,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 class Listener:
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
-        self.servicer = PolicyServicer(catalog, settings.limits)
+        self.core = Core(catalog, settings.limits)
         self._settings = settings
         self._health = health.aio.HealthServicer()
         self._servers: list[grpc.aio.Server] = []
@@ -37,7 +40,17 @@ class Listener:
         await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
         guards = [BearerTokens(security.tokens)] if security.tokens else []
         server = grpc.aio.server(interceptors=guards, options=_options(settings))
-        server.add_registered_method_handlers(SERVICE, self.servicer.handlers())
+        servicers: dict[str, type[PolicyServicer | InferenceServicer]] = {
+            SERVICE: PolicyServicer,
+            inference.SERVICE: InferenceServicer,
+        }
+        # Not as registered methods: each of those makes every call to any method dearer.
+        server.add_generic_rpc_handlers(
+            [
+                grpc.method_handlers_generic_handler(name, kind(self.core).handlers())
+                for name, kind in servicers.items()
+            ]
+        )
         services = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(services, server)
         await self._open(server, settings.addresses, _credentials(security))
@@ -48,7 +61,7 @@ class Listener:
 
     async def drain(self) -> None:
         await self._health.enter_graceful_shutdown()
-        if unfinished := await self.servicer.admission.close(self._settings.drain_seconds):
+        if unfinished := await self.core.admission.close(self._settings.drain_seconds):
             _log.warning("calls cut off", extra={"calls": unfinished})
         await asyncio.sleep(LINGER_SECONDS)
 

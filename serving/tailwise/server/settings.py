@@ -16,6 +16,11 @@ class Limits(BaseModel, frozen=True):
     streams: int
     queue: int
 
+    # These three are for each model.
+    @property
+    def queued_calls(self) -> int:
+        return self.queue - self.queue // 4
+
     @property
     def queued_rows(self) -> int:
         return 3 * self.rows

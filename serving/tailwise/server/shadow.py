@@ -2,6 +2,7 @@
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,14 @@ MOST_NUMBERS = 10_000
 
 class Shadow:
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "shadow")
+        self._thread, self._lock = ThreadPoolExecutor(1, "shadow"), Lock()
         self._waiting: deque[tuple[Future[None], int]] = deque()
 
     def follow(self, policy: LocalPolicy, question: Question, answered: Answer) -> None:
+        with self._lock:
+            self._offer(policy, question, answered)
+
+    def _offer(self, policy: LocalPolicy, question: Question, answered: Answer) -> None:
         while self._waiting and self._waiting[0][0].done():
             self._waiting.popleft()
         numbers = sum(count for _, count in self._waiting)

@@ -9,9 +9,11 @@ from multiprocessing.connection import Connection
 from threading import Thread
 from typing import NoReturn
 
+import uvloop
+
 from tailwise.bundle import Bundle
 from tailwise.errors import TailwiseError
-from tailwise.server import metrics
+from tailwise.server import memory, metrics
 from tailwise.server.catalog import Catalog, Served
 from tailwise.server.listener import Listener
 from tailwise.server.logs import start_logging
@@ -27,7 +29,7 @@ def work(socket: int) -> NoReturn:
     start_logging()
     sys.setswitchinterval(SWITCH_SECONDS)
     try:
-        asyncio.run(_Worker(Connection(socket)).run())
+        uvloop.run(_Worker(Connection(socket)).run())
     except Exception:
         _log.exception("worker failed")
     os._exit(1)
@@ -72,6 +74,7 @@ class _Worker:
                     self._load(order)
                 case Serve():
                     asyncio.run_coroutine_threadsafe(self._serve(order), self._loop).result()
+                    memory.release_unused()
                 case Ping():
                     asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop).result()
         except TailwiseError as error:
@@ -87,7 +90,7 @@ class _Worker:
         catalog = Catalog(order.routes, self._loaded)
         self._loaded = catalog.served.copy()
         if self._listening:
-            self._listener.servicer.catalog = catalog
+            self._listener.core.catalog = catalog
         else:
             self._listener = Listener(catalog, self._settings)
             await self._listener.start()

@@ -15,9 +15,15 @@ from tailwise.supervisor.releases import Release
 LOAD_SECONDS = 120
 REPLY_SECONDS = 30
 
-# gRPC's own log is not JSON, and one caller with a bad handshake could flood it. BLAS would
-# start a spinning thread for each of the host's cores.
-_USUAL_ENVIRONMENT = {"GRPC_VERBOSITY": "NONE", "OPENBLAS_NUM_THREADS": "1"}
+_USUAL_ENVIRONMENT = {
+    # gRPC's own log is not JSON, and one caller with a bad handshake could flood it.
+    "GRPC_VERBOSITY": "NONE",
+    # BLAS would start a spinning thread for each of the host's cores, whatever the container has.
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each batch's arrays back to the kernel, and fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**23),
+    "MALLOC_TRIM_THRESHOLD_": str(2**24),
+}
 
 
 class Lost(TailwiseError):

@@ -6,6 +6,7 @@ from contextlib import closing
 from threading import Event
 
 from tailwise.errors import BadBundle, NotFound, TailwiseError
+from tailwise.server import memory
 from tailwise.server.settings import Settings
 from tailwise.supervisor import metrics
 from tailwise.supervisor.lineup import Slot
@@ -94,6 +95,7 @@ class Follower:
             self._stage.put(self._slot, releases)
             self._announce(releases)
             self._held = releases
+            memory.release_unused()
         self._vetter.keep_refusals_of(refused)
         if releases or not vetted:
             self._source.remember(releases)

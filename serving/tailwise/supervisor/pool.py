@@ -1,12 +1,15 @@
 """Keeps the workers alive, and all on the same models."""
 
 import logging
+import os
 import subprocess
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from contextlib import suppress
 from threading import Event, Lock, Thread
+
+import loky
 
 from tailwise.errors import TailwiseError
 from tailwise.server.orders import Serve
@@ -24,6 +27,12 @@ PAUSE_SECONDS = 0.25, 8.0
 EXIT_SECONDS = 3
 
 _log = logging.getLogger(__name__)
+
+
+def usual_workers() -> int:
+    """A container's CPU limit is a wish for so many cores. A machine's size is not."""
+    allowed: int = loky.cpu_count()
+    return allowed if allowed < (os.cpu_count() or 1) else 1
 
 
 class Pool:

@@ -1,0 +1,1 @@
+"""Tailwise beside other model servers: `python -m benchmarks.peers`."""

@@ -1,0 +1,32 @@
+"""The model of MLServer."""
+
+from collections.abc import AsyncIterator
+
+import numpy as np
+from mlserver import MLModel
+from mlserver.types import InferenceRequest, InferenceResponse, ResponseOutput
+
+from benchmarks.peers.work import OUTPUTS, Work
+
+
+class Model(MLModel):  # type: ignore[misc]
+    async def load(self) -> bool:
+        self._work = Work()
+        return True
+
+    async def predict(self, payload: InferenceRequest) -> InferenceResponse:
+        (given,) = payload.inputs
+        rows = np.array(given.data.root, np.float32).reshape(given.shape)
+        outputs = [
+            ResponseOutput(
+                name=name, datatype=OUTPUTS[name], shape=array.shape, data=array.ravel().tolist()
+            )
+            for name, array in self._work(rows).items()
+        ]
+        return InferenceResponse(model_name=self.name, outputs=outputs)
+
+    async def predict_stream(
+        self, payloads: AsyncIterator[InferenceRequest]
+    ) -> AsyncIterator[InferenceResponse]:
+        async for payload in payloads:
+            yield await self.predict(payload)

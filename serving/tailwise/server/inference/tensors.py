@@ -1,0 +1,58 @@
+"""Between the protocol's tensors and arrays."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwise.errors import InvalidArgument
+from tailwise.v1 import inference_pb2 as oip
+
+_DTYPES = {
+    "BOOL": "?",
+    **{f"INT{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
+    **{f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
+    **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+}
+# Each of a BYTES tensor's strings follows its length.
+_LENGTH = struct.Struct("<I")
+
+
+def decode(tensor: oip.Tensor, raw: bytes | None, most_strings: int) -> NDArray[Any]:
+    """Its numbers are in `raw`, or else in its own contents."""
+    place, shape = f"input {tensor.name[:60]!r}", tuple(tensor.shape[:33])
+    if tensor.datatype not in (*_DTYPES, "BYTES"):
+        wanted = ", ".join(_DTYPES)
+        raise InvalidArgument(f"{place}: got datatype {tensor.datatype[:20]!r}, want {wanted}")
+    try:
+        if raw is None:
+            ((_, given),) = tensor.contents.ListFields()
+            flat = np.array(list(given), object) if tensor.datatype == "BYTES" else np.array(given)
+        elif tensor.datatype == "BYTES":
+            flat = np.array(_strings(raw, most_strings), object)
+        else:
+            flat = np.frombuffer(raw, _DTYPES[tensor.datatype])
+        if flat.size == math.prod(shape) and min(shape, default=0) >= 0:
+            return flat.reshape(shape)
+    except (ValueError, struct.error):
+        pass
+    raise InvalidArgument(f"{place}: its contents do not fill its shape {shape} with its datatype")
+
+
+def encode(array: NDArray[Any], datatype: str) -> bytes:
+    if datatype == "BYTES":
+        return b"".join(_LENGTH.pack(len(string)) + string for string in array)
+    return array.astype(_DTYPES[datatype], copy=False).tobytes()
+
+
+def _strings(raw: bytes, most: int) -> list[bytes]:
+    strings, end = list[bytes](), 0
+    while end < len(raw) and len(strings) < most:
+        start = end + _LENGTH.size
+        end = start + _LENGTH.unpack_from(raw, end)[0]
+        strings.append(raw[start:end])
+    if end != len(raw):
+        raise ValueError
+    return strings

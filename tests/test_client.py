@@ -1,0 +1,138 @@
+"""The Python client's streams, shared messages, deadlines and asyncio form."""
+
+import asyncio
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import pytest
+from benchmarks.processes import ROOT, eventually, free_port, serving
+
+from tailwise import AsyncClient, Client, CVaR, DeadlineExceeded, EpisodeStep, InvalidArgument, load
+
+TABLE, INVENTORY = ROOT / "tests/stored/format-1", ROOT / "models/inventory"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving(TABLE, INVENTORY, "--metrics-port", 0) as running:
+        yield running
+
+
+@contextmanager
+def counting(server, **labels):
+    """Gives a function for the calls that were answered since."""
+    count = partial(server.metric, "calls_total", status="OK", **labels)
+    before = count()
+    yield lambda: count() - before
+
+
+@contextmanager
+def stopped(server):
+    (worker,) = server.workers()
+    worker.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        worker.send_signal(signal.SIGCONT)
+
+
+def play(episode, steps=range(5)):
+    return [episode.act([step, 2], 1.0 if step else None) for step in steps]
+
+
+def test_an_episode_goes_over_a_stream_and_gives_arrays(server, client):
+    with counting(server, method="ActStream") as streamed:
+        remote = play(client.policy("inventory").episode(CVaR(0.1)))
+        assert streamed() == 5
+    for ours, local in zip(remote, play(load(INVENTORY).episode(CVaR(0.1))), strict=True):
+        assert (ours.action, ours.score, ours.progress) == (
+            local.action,
+            local.score,
+            local.progress,
+        )
+        assert isinstance(ours.distribution.values, np.ndarray)
+
+
+def test_concurrent_calls_share_messages_and_a_bad_one_fails_alone(server, client):
+    def ask(index):
+        mask = [1, 1, 0] if index % 3 == 0 else None
+        policy = client.policy("format-1")
+        return policy.act([index, 0], action_mask=mask, with_alternatives=index == 7)
+
+    def step(index):
+        bad = EpisodeStep(b"damaged", 0) if index == 5 else EpisodeStep()
+        return client.policy("inventory").act([0, 0], CVaR((index + 1) / 100), episode=bad)
+
+    ask(0), step(0)
+    with counting(server) as calls, ThreadPoolExecutor(80) as threads:
+        with stopped(server):
+            singles = [threads.submit(ask, index) for index in range(60)]
+            steps = [threads.submit(step, index) for index in range(20)]
+            time.sleep(0.3)
+        wanted = [index + (2 if index % 3 == 0 else 5) for index in range(60)]
+        assert [each.result().score for each in singles] == wanted
+        assert [len(each.result().alternatives) for each in singles[6:9]] == [0, 3, 0]
+        with pytest.raises(InvalidArgument, match=r"^episode\.token: it is damaged"):
+            steps.pop(5).result()
+        scores = [each.result().score for each in steps]
+        assert calls() < 15
+    assert scores == pytest.approx(
+        [step(index).score for index in range(20) if index != 5], abs=1e-3
+    )
+
+
+def test_the_asyncio_form_answers_as_the_plain_one(server, client):
+    async def run():
+        async with AsyncClient(server.address) as own:
+            table, episode = own.policy("format-1"), own.policy("inventory").episode("cvar:0.1")
+            singles = await asyncio.gather(*(table.act([index, 0]) for index in range(300)))
+            assert [decision.score for decision in singles] == list(range(5, 305))
+            assert (await table.act_batch([[1, 0]], "cvar:0.1")).scores.tolist() == [2]
+            assert [await table.describe()] == (await own.models())[:1]
+            await episode.act([0, 2])
+            with stopped(server), pytest.raises(TimeoutError):
+                await asyncio.wait_for(episode.act([9, 9], 99), 0.05)
+            return await episode.act([1, 2], 1.0)
+
+    wanted = play(client.policy("inventory").episode("cvar:0.1"), range(2))[1]
+    assert asyncio.run(run()).progress == wanted.progress
+
+
+def test_every_call_meets_its_own_deadline_and_no_late_reply_is_taken_for_another(server, client):
+    policy = client.policy("format-1", timeout=0.5)
+    policy.act([0, 0])
+
+    def late(pause):
+        time.sleep(pause)
+        started = time.monotonic()
+        with pytest.raises(DeadlineExceeded):
+            policy.act([100, 0])
+        return time.monotonic() - started
+
+    with stopped(server), ThreadPoolExecutor(4) as threads:
+        waits = list(threads.map(late, [0, 0.1, 0.2, 0.4]))
+    assert all(0.49 < wait < 0.9 for wait in waits)
+    assert [policy.act([index, 0]).score for index in range(3)] == [5, 6, 7]
+
+
+@pytest.mark.parametrize("timeout", [0, -1, float("nan"), "30"])
+def test_a_bad_timeout_is_named(timeout):
+    with pytest.raises(InvalidArgument, match="timeout: got"):
+        Client("127.0.0.1:1", timeout=timeout)
+
+
+def test_an_episode_outlives_a_restart_of_its_server():
+    start = partial(serving, INVENTORY, "--port", port := free_port())
+    with Client(f"127.0.0.1:{port}") as client, ThreadPoolExecutor(1) as thread:
+        with start():
+            episode = client.policy().episode(CVaR(0.1))
+            play(episode, range(2))
+        later = thread.submit(play, episode, range(2, 5))
+        eventually(later.running)
+        with start():
+            last = later.result()[-1]
+    assert last.progress == play(load(INVENTORY).episode(CVaR(0.1)))[-1].progress
