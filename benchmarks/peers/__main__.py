@@ -46,7 +46,7 @@ def main(model: Path, environments: Path, rounds: int, seconds: float, plot: Pat
                     result = contest.measure(entry, dialect, cases, servers, length)
                     runs[entry] += [result] * (round_ >= 0)
                 print(f"{workload.name}: {round_ + 1} of {rounds}", file=sys.stderr)
-    results = {entry: Result(*np.median(each, axis=0)) for entry, each in runs.items()}
+    results = {entry: Result(*np.median(each, axis=0).tolist()) for entry, each in runs.items()}
     print(*tables.verdicts(results), "", *tables.everything(results), sep="\n")
     tables.plot(results, plot)
 

@@ -62,7 +62,7 @@ def entries(workload: Workload) -> Iterator[tuple[Entry, Dialect]]:
         (OURS, "", Native()),
         *([] if workload.in_episode else [(OURS, "KServe", Adapter(""))]),
         *(("Triton", setting, Inference(setting)) for setting in SETTINGS),
-        ("MLServer", "", Inference("plain")),
+        ("MLServer", "", Inference("plain", wrapped=False)),
         ("mlflow models serve", "", Invocations()),
         (PLAIN, "", Inference("")),
     ]
@@ -70,7 +70,10 @@ def entries(workload: Workload) -> Iterator[tuple[Entry, Dialect]]:
         native = isinstance(dialect, Native)
         cannot = {
             "own client": not native,
-            "streams": isinstance(dialect, Invocations) or (native and workload.rows > 1),
+            "streams": isinstance(dialect, Invocations)
+            or (native and workload.rows > 1)
+            # Triton 2.51 crashes when it batches requests from several streams.
+            or (setting == "batching" and workload.callers > 1),
         }
         for name in workload.loads:
             if not cannot.get(name):

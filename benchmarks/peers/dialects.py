@@ -80,8 +80,9 @@ class Native(Dialect):
 
 
 class Inference(Dialect):
-    def __init__(self, model: str) -> None:
-        self._model = model
+    def __init__(self, model: str, wrapped: bool = True) -> None:
+        """Triton wraps each reply on a stream, and MLServer does not."""
+        self._model, self._wrapped = model, wrapped
 
     def path(self, case: Case, streamed: bool) -> str:
         return f"/{inference.SERVICE}/{'ModelStreamInfer' if streamed else 'ModelInfer'}"
@@ -90,9 +91,10 @@ class Inference(Dialect):
         return self._request(case.rows).SerializeToString()
 
     def read(self, case: Case, reply: bytes, streamed: bool) -> Arrays:
-        parse = oip.StreamResponse.FromString if streamed else oip.InferResponse.FromString
-        message = parse(reply)
-        response = message.infer_response if isinstance(message, oip.StreamResponse) else message
+        if streamed and self._wrapped:
+            response = oip.StreamResponse.FromString(reply).infer_response
+        else:
+            response = oip.InferResponse.FromString(reply)
         pairs = zip(response.outputs, response.raw_output_contents, strict=True)
         return {each.name: np.frombuffer(raw, _DTYPES[each.datatype]) for each, raw in pairs}
 

@@ -111,9 +111,7 @@ async def _grpc(
     async with grpc.aio.insecure_channel(address, _OPTIONS) as channel:
         call: Any = channel.stream_stream(path) if streamed else channel.unary_unary(path)
 
-        def caller() -> Callable[[int, bool], Awaitable[None]]:
-            stream = call() if streamed else None
-
+        def caller(stream: Any) -> Callable[[int, bool], Awaitable[None]]:
             async def ask(index: int, checked: bool) -> None:
                 if stream:
                     await stream.write(requests[index])
@@ -123,7 +121,12 @@ async def _grpc(
 
             return ask
 
-        return await _crowd([caller() for _ in range(callers)], len(cases), seconds)
+        opened = [call() if streamed else None for _ in range(callers)]
+        times = await _crowd(list(map(caller, opened)), len(cases), seconds)
+        for stream in filter(None, opened):
+            await stream.done_writing()
+            await stream.code()
+        return times
 
 
 async def _crowd(

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ from benchmarks.processes import ROOT, eventually, free_port
 SYSTEM_PYTHON = "/usr/bin/python3"
 PACKAGES = {"triton": "nvidia-pytriton==0.7.0", "mlserver": "mlserver==1.7.1"}
 SETTINGS = "plain", "batching"
-HERE = Path(__file__).parent
 
 
 class Running(NamedTuple):
@@ -47,20 +46,24 @@ class Peers:
     def triton(self) -> Iterator[Running]:
         site = next(self._installed("triton").glob("lib/*/site-packages"))
         home, python = site / "pytriton" / "tritonserver", site.parent.name.removeprefix("python")
+        stub = home / "python_backend_stubs" / python / "triton_python_backend_stub"
+        if not (placed := home / "backends" / "python" / stub.name).exists():
+            shutil.copy(stub, placed)
+        # Its Python ignores PYTHONPATH.
+        paths = [*self._variables["PYTHONPATH"].split(":"), str(site)]
+        shim = f"import sys; sys.path[:0] = {paths!r}\nfrom {__package__}.triton_model import *"
         for setting in SETTINGS:
             (folder := self._scratch / "triton" / setting / "1").mkdir(parents=True)
-            shutil.copy(HERE / "triton_model.py", folder / "model.py")
-            stub = home / "python_backend_stubs" / python / "triton_python_backend_stub"
-            shutil.copy(stub, folder.parent)
+            (folder / "model.py").write_text(shim)
             (folder.parent / "config.pbtxt").write_text(self._triton_config(setting))
-        port, path = free_port(), f"{self._variables['PYTHONPATH']}:{site}"
+        port = free_port()
         words = [
             *(str(home / "bin" / "tritonserver"), f"--backend-directory={home / 'backends'}"),
             *(f"--model-repository={self._scratch / 'triton'}", "--grpc-address=127.0.0.1"),
             *(f"--grpc-port={port}", "--allow-http=false", "--allow-metrics=false"),
         ]
         libraries = str(site / "nvidia_pytriton.libs")
-        with self._started("triton", words, port, PYTHONPATH=path, LD_LIBRARY_PATH=libraries) as it:
+        with self._started("triton", words, port, LD_LIBRARY_PATH=libraries) as it:
             yield it
 
     @contextmanager
@@ -142,15 +145,20 @@ class Peers:
 
         def listens() -> bool:
             if process.poll() is not None:
-                raise RuntimeError(f"{name} did not start:\n{log.read_text()[-3000:]}")
+                raise RuntimeError(f"{name} did not start")
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
         try:
             eventually(listens, 120)
             yield Running(f"127.0.0.1:{port}", process.pid)
+        except Exception as error:
+            if process.poll() is not None:
+                error.add_note(f"{name} has stopped. Its log ends:\n{log.read_text()[-2000:]}")
+            raise
         finally:
-            if process.poll() is None:
-                # Not SIGKILL: Triton's shared memory would stay behind.
-                os.killpg(process.pid, signal.SIGTERM)
+            # Gently at first, or Triton's shared memory would stay behind.
+            for number in signal.SIGTERM, signal.SIGKILL:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, number)
                 process.wait()

@@ -59,7 +59,7 @@ def _padded(array: NDArray[Any], blocks: int, filler: Any) -> NDArray[np.float64
 
 def _block_sums(array: NDArray[Any]) -> NDArray[Any]:
     """As [distributions, blocks]."""
-    return (array.reshape(-1, BLOCK) @ np.ones(BLOCK)).reshape(-1, array.shape[-1] // BLOCK)
+    return np.reshape(array.reshape(-1, BLOCK) @ np.ones(BLOCK), (-1, array.shape[-1] // BLOCK))
 
 
 def _blocks(array: NDArray[Any], shape: list[int], chosen: NDArray[np.intp]) -> NDArray[Any]:
