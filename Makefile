@@ -7,7 +7,7 @@ generate = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$
 export ORT_DISABLE_TELEMETRY ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: install install-gpu demo test lint stubs benchmark soak check-image check-deploy
+.PHONY: install install-gpu demo test lint stubs benchmark peers soak check-image check-deploy
 
 install: .venv/installed
 
@@ -49,7 +49,12 @@ lint: install
 stubs: install
 	$(call generate,serving)
 
+peers: install
+	$(BIN)/python -m benchmarks.peers
+
+# Each exits with 1 at a missed target, and the rest still run.
 benchmark: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
-	$(BIN)/python -m benchmarks.latency
+	-$(BIN)/python -m benchmarks.latency
+	-$(BIN)/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.learning

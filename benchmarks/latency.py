@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from timeit import timeit
 from typing import Any
 
+import click
 import grpc
 import numpy as np
 import tritonclient.grpc as triton
@@ -205,9 +206,18 @@ def figures(scratch: Path) -> Iterator[Figure]:
     yield Figure("CLI", "`serve` to first answer, s", most=1.5, runs=runs)
 
 
-if __name__ == "__main__":
-    with TemporaryDirectory() as folder:
-        # Its two models must not land in a real registry.
-        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
+@click.command()
+@click.option(
+    "--keep", type=click.Path(path_type=Path), help="Keep its two models here, for reuse."
+)
+def main(keep: Path | None) -> None:
+    with TemporaryDirectory() as scratch:
+        # They must not land in a real registry.
+        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
         os.environ.pop("MLFLOW_REGISTRY_URI", None)
-        publish(figures(Path(folder)))
+        (folder := (keep or Path(scratch)).absolute()).mkdir(parents=True, exist_ok=True)
+        publish(figures(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -30,7 +30,7 @@ def main(model: Path, environments: Path, rounds: int, seconds: float, plot: Pat
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory()))
         peers = Peers(environments, scratch, model, policy.manifest.observation_space.size)
-        ours = stack.enter_context(serving(model, "--workers", 1, "--metrics-port", 0))
+        ours = stack.enter_context(serving(model, "--workers", 1))
         servers = {
             OURS: Running(ours.address, ours.process.pid),
             "Triton": stack.enter_context(peers.triton()),

@@ -35,6 +35,7 @@ spec:
             - {name: TAILWISE_AUTH_TOKEN_FILE, value: /secrets/auth/tokens}
             - {name: TAILWISE_TLS_CERT, value: /secrets/tls/tls.crt}
             - {name: TAILWISE_TLS_KEY, value: /secrets/tls/tls.key}
+            - {name: TAILWISE_WORKERS, value: "1"}
             - {name: TAILWISE_METRICS_PORT, value: "9090"}
             # A client looks the name up again only as it reconnects, and so finds new pods.
             - {name: TAILWISE_CONNECTION_SECONDS, value: "60"}

@@ -29,7 +29,7 @@ class Distribution:
     probabilities: Floats
 
     def score(self, objective: Objective | str) -> float:
-        return float(as_objective(objective).score(*self._precise()))
+        return float(as_objective(objective).score(self.values, self.probabilities))
 
     @property
     def mean(self) -> float:
@@ -37,10 +37,7 @@ class Distribution:
 
     @property
     def std(self) -> float:
-        return float(np.sqrt(risk.variance(*self._precise())))
-
-    def _precise(self) -> tuple[Doubles, Doubles]:
-        return self.values.astype(np.float64), self.probabilities.astype(np.float64)
+        return float(np.sqrt(risk.variance(self.values, self.probabilities)))
 
     def __repr__(self) -> str:
         return f"Distribution(mean={self.mean:.6g}, std={self.std:.4g}, atoms={len(self.values)})"

@@ -11,7 +11,6 @@ from tailwise.inputs import Mask, for_each_row
 from tailwise.objectives import MEAN, ChanceAbove, CVaR, MeanVariance, Objective
 from tailwise.planning import FAR, plan_inputs
 from tailwise.runtime import PlanRuntime
-from tailwise.spaces import Discrete
 from tailwise.tokens import Standing, Tokens
 from tailwise.weighing import Weighed, Weigher, scores
 
@@ -25,7 +24,7 @@ class PlanFollower:
         runtime.check(manifest)
         self.tokens = Tokens(name, manifest.discount, manifest.horizon)
         self._runtime, self._manifest, self._plain = runtime, manifest, plain
-        self._candidates = len(manifest.plan.examples[0].costs)
+        self._all_allowed = np.ones((1, len(manifest.plan.examples[0].costs)), np.bool_)
         self._overpromise = manifest.plan.overpromise
 
     def weigh(
@@ -33,8 +32,6 @@ class PlanFollower:
     ) -> Weighed:
         if self._manifest.horizon:
             rows = np.column_stack([rows, np.array([standing.step for standing in at], np.float32)])
-        if masks is None:
-            masks = np.ones((len(rows), self._candidates), np.bool_)
         weighed = self._follow(rows, objectives, masks, at)
         if poor := self._poor_openings(
             rows, for_each_row(objectives, len(rows)), masks, at, weighed
@@ -44,21 +41,24 @@ class PlanFollower:
         return weighed
 
     def _follow(
-        self, rows: Floats, objectives: list[Objective], masks: Mask, at: list[Standing]
+        self, rows: Floats, objectives: list[Objective], masks: Mask | None, at: list[Standing]
     ) -> Weighed:
         each = for_each_row(objectives, len(rows))
+        allowed = self._all_allowed.repeat(len(rows), 0) if masks is None else masks
         planned, costs, values, probabilities, *proposals = self._runtime.run(
-            rows, *plan_inputs(each, [standing.target for standing in at]), masks
+            rows, *plan_inputs(each, [standing.target for standing in at]), allowed
         )
-        best = np.where(masks, costs, np.inf).argmin(1)
-        self._plain.check_finite(np.add(costs, planned, dtype=np.float64), *proposals)
+        best = (costs if masks is None else np.where(masks, costs, np.inf)).argmin(1)
+        self._plain.check_finite(probabilities, values, costs, planned, *proposals)
         if len(rows) == 1:
-            scored = self._scores(objectives, values, probabilities, at)
+            scored = scores(objectives, _whole_returns(objectives, values, at), probabilities)
         else:
             # The plan has chosen, and only a lone step can be asked for its alternatives.
             chosen, scored = (np.arange(len(rows))[:, None], best[:, None]), np.zeros(costs.shape)
             own = np.broadcast_to(values, probabilities.shape)[chosen]
-            scored[chosen] = self._scores(objectives, own, probabilities[chosen], at)
+            whole = _whole_returns(objectives, own, at)
+            scored[chosen] = scores(objectives, whole, probabilities[chosen])
+        self._plain.check_finite(scored)
         progress = [
             self.tokens.issue(objective, standing.with_target(target))
             for objective, standing, target in zip(each, at, planned[:, 0].tolist(), strict=True)
@@ -66,16 +66,13 @@ class PlanFollower:
         actions = proposals[0] if proposals else None
         return Weighed(values, probabilities, actions, scored, best, progress)
 
-    def _scores(
-        self, objectives: list[Objective], values: Floats, probabilities: Floats, at: list[Standing]
-    ) -> Doubles:
-        whole = _whole_returns(objectives, values, at), probabilities.astype(np.float64)
-        means = risk.mean(*whole)
-        self._plain.check_finite(means)
-        return scores(objectives, *whole, means)
-
     def _poor_openings(
-        self, rows: Floats, asked: list[Objective], masks: Mask, at: list[Standing], own: Weighed
+        self,
+        rows: Floats,
+        asked: list[Objective],
+        masks: Mask | None,
+        at: list[Standing],
+        own: Weighed,
     ) -> set[int]:
         """First steps that, less the overpromise, score plainly under acting for the mean."""
         first = [
@@ -85,10 +82,10 @@ class PlanFollower:
         ]
         if not first:
             return set()
-        allowed = masks[first] if isinstance(self._manifest.action_space, Discrete) else None
-        values, probabilities, means = self._plain.weigh(rows[first], [MEAN], allowed).of_best()
-        neutral = values[:, None].astype(np.float64), probabilities[:, None].astype(np.float64)
-        floors = scores([asked[row] for row in first], *neutral, means[:, None])
+        allowed = None if masks is None else masks[first]
+        values, probabilities, _ = self._plain.weigh(rows[first], [MEAN], allowed).of_best()
+        neutral = values[:, None], probabilities[:, None]
+        floors = scores([asked[row] for row in first], *neutral)
         floors = floors + self._overpromise - PATIENCE * np.sqrt(risk.variance(*neutral))
         return set(compress(first, own.scores[first, own.best[first]] < floors[:, 0]))
 

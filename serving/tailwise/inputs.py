@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -171,6 +171,11 @@ def checked_masks(masks: ArrayLike | None, space: Space, rows: int | None = None
     return allowed
 
 
+def all_finite(array: NDArray[Any]) -> bool:
+    # The sum of squares is the quickest test, but it may overflow.
+    return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
+
+
 def as_floats(given: ArrayLike, field: str) -> Floats:
     try:
         return np.asarray(given, np.float32)
@@ -197,6 +202,8 @@ def _checked_values(rows: Floats, space: Space, place: str) -> Floats:
         last = space.start + space.n - 1
         good = (rows >= space.start) & (rows <= last) & (rows == rows.round())
         wanted = f"a whole number from {space.start} to {last}"
+    elif all_finite(rows):
+        return rows
     else:
         good, wanted = np.isfinite(rows), "a finite number within float32's range"
     if np.count_nonzero(good) < good.size:

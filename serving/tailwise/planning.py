@@ -48,8 +48,9 @@ def plan_inputs(
     objectives: Sequence[Objective], targets: Sequence[float | None]
 ) -> tuple[np.typing.NDArray[np.int64], Floats, Floats]:
     """Utilities, levels and targets, each [rows, 1]. A first step has no target yet."""
-    table = np.array(list(map(_row, objectives, targets))).clip(-FAR, FAR).astype(np.float32)
-    return table[:, :1].astype(np.int64), table[:, 1:2], table[:, 2:]
+    utilities, levels, wanted = zip(*map(_row, objectives, targets), strict=True)
+    numbers = np.array([levels, wanted], np.float32)[..., None]
+    return np.array(utilities, np.int64)[:, None], numbers[0], numbers[1]
 
 
 def given_target(objective: Objective) -> float | None:
@@ -65,7 +66,7 @@ def next_target(target: float, reward: float, discount: float, weight: float) ->
 
 def _row(objective: Objective, target: float | None) -> tuple[Utility, float, float]:
     """A level above 0 asks the plan to choose the target."""
-    level = max(objective.level, 1 / FAR) if target is None else 0.0
+    level = min(max(objective.level, 1 / FAR), FAR) if target is None else 0.0
     match objective:
         case CVaR() | VaR() if objective.level < FINEST_SHARE:
             return _row(CVaR(FINEST_SHARE), target)

@@ -27,10 +27,11 @@ from tailwise.objectives import MEAN, Objective, as_objective
 from tailwise.planning import no_plan
 from tailwise.runtime import Device, PlanRuntime, Runtime
 from tailwise.spaces import Discrete
-from tailwise.weighing import Weighed, Weigher
+from tailwise.weighing import PART_ATOMS, Weighed, Weigher
 
-# A batch is weighed in parts of about this many atoms, which bounds memory and fits the cache.
-PART_ATOMS = 200_000
+# A batch is weighed in parts, which bounds memory and fits the cache. A part has several rows
+# even so, since reading a wide graph's weights costs as much for one. It has at most these atoms.
+FEWEST_ROWS, MOST_ATOMS = 8, 2_000_000
 
 
 class LocalPolicy(Policy):
@@ -50,8 +51,8 @@ class LocalPolicy(Policy):
         self._actions = self.manifest.action_space
         self._horizon = self.manifest.horizon
         self._signature = name, version, self.manifest.discount
-        candidates = len(self.manifest.examples[0].means)
-        self._part_rows = max(PART_ATOMS // (candidates * self.manifest.atoms), 1)
+        atoms = len(self.manifest.examples[0].means) * self.manifest.atoms
+        self._part_rows = max(PART_ATOMS // atoms, min(FEWEST_ROWS, MOST_ATOMS // atoms), 1)
 
     def act(
         self,

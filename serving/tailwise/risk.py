@@ -3,7 +3,8 @@
 `values` ascend along the last axis and broadcast against `probabilities`, [..., atoms].
 A level is a number, or one per distribution, [..., 1]. Results are [...].
 
-The probabilities need only be proportional: float32 ones miss 1 by enough to move a large mean.
+Arrays are scored in double precision. The probabilities need only be proportional: float32
+ones miss 1 by enough to move a large mean.
 All but `value_at_risk` take torch tensors too, so that training ranks actions as serving does.
 """
 
@@ -25,23 +26,26 @@ _TINY = 1e-300
 
 def mean(values: Array, probabilities: Array) -> Array:
     """E[Z]."""
+    probabilities = _precise(probabilities)
     return _dot(probabilities, values) / probabilities.sum(-1)
 
 
 def variance(values: Array, probabilities: Array) -> Array:
     """E[(Z − E[Z])²]."""
+    probabilities = _precise(probabilities)
     return mean((values - mean(values, probabilities)[..., None]) ** 2, probabilities)
 
 
 def mean_variance(values: Array, probabilities: Array, risk_aversion: Array) -> Array:
     """E[Z] − λ·Var[Z]."""
+    probabilities = _precise(probabilities)
     penalty = risk_aversion * variance(values, probabilities)[..., None]
     return mean(values, probabilities) - penalty[..., 0]
 
 
 def cvar(values: Array, probabilities: Array, worst: Array) -> Array:
     """The mean of the worst share α: the mean under the CDF min(F/α, 1)."""
-    values, probabilities = narrowing.around(values, probabilities, worst, "lower")
+    values, probabilities = map(_precise, narrowing.around(values, probabilities, worst, "lower"))
     cdf = probabilities.cumsum(-1)
     cdf /= cdf[..., -1:] * (worst + _TINY)
     return _mean_under(values, cdf.clip(None, 1.0))
@@ -49,7 +53,7 @@ def cvar(values: Array, probabilities: Array, worst: Array) -> Array:
 
 def upper_cvar(values: Array, probabilities: Array, worst: Array) -> Array:
     """The mean above the worst share α: the mean under the CDF max((F − α)/(1 − α), 0)."""
-    values, probabilities = narrowing.around(values, probabilities, worst, "upper")
+    values, probabilities = map(_precise, narrowing.around(values, probabilities, worst, "upper"))
     cdf = probabilities.cumsum(-1)
     cdf = cdf / cdf[..., -1:]
     cdf -= worst
@@ -60,7 +64,7 @@ def upper_cvar(values: Array, probabilities: Array, worst: Array) -> Array:
 def value_at_risk(values: Array, probabilities: Array, worst: Array) -> Array:
     """The smallest z with F(z) ≥ α."""
     share = worst * (1 - _ROUNDING) + _TINY
-    values, probabilities = narrowing.around(values, probabilities, share)
+    values, probabilities = map(_precise, narrowing.around(values, probabilities, share))
     cdf = probabilities.cumsum(-1)
     reached = cdf >= cdf[..., -1:] * share
     return np.minimum.reduce(np.where(reached, values, np.inf), axis=-1)
@@ -68,8 +72,13 @@ def value_at_risk(values: Array, probabilities: Array, worst: Array) -> Array:
 
 def chance_above(values: Array, probabilities: Array, threshold: Array) -> Array:
     """Pr(Z > threshold). A value that is above it only by float32's rounding is not above it."""
+    values, probabilities = _precise(values), _precise(probabilities)
     above = values > threshold + VALUE_ROUNDING * abs(threshold)
     return (probabilities * above).sum(-1) / probabilities.sum(-1)
+
+
+def _precise(array: Array) -> Array:
+    return array.astype(np.float64, copy=False) if isinstance(array, np.ndarray) else array
 
 
 def _mean_under(values: Array, cdf: Array) -> Array:

@@ -130,8 +130,9 @@ def tolerance(values: Floats) -> float:
 
 def moments(values: Floats, probabilities: Floats) -> Doubles:
     """Means and deviations, [2, rows, actions]."""
-    precise = values.astype(np.float64), probabilities.astype(np.float64)
-    return np.stack([risk.mean(*precise), np.sqrt(risk.variance(*precise))])
+    return np.stack(
+        [risk.mean(values, probabilities), np.sqrt(risk.variance(values, probabilities))]
+    )
 
 
 def _open_session(graph: bytes, device: Device) -> onnxruntime.InferenceSession:

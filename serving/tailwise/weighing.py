@@ -1,8 +1,7 @@
 """Scores every action of a single decision, and finds the best."""
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +9,12 @@ from numpy.typing import NDArray
 from tailwise import risk
 from tailwise.decisions import Doubles, Floats, Progress
 from tailwise.errors import TailwiseError
-from tailwise.inputs import Mask
-from tailwise.objectives import Mean, Objective
+from tailwise.inputs import Mask, all_finite
+from tailwise.objectives import Objective
 from tailwise.runtime import Runtime
+
+# So many atoms fit the cache as they are scored.
+PART_ATOMS = 200_000
 
 
 class Weighed(NamedTuple):
@@ -38,20 +40,16 @@ class Weigher:
 
     def weigh(self, rows: Floats, objectives: list[Objective], masks: Mask | None) -> Weighed:
         values, probabilities, *proposals = self._runtime.run(rows)
-        precise = values.astype(np.float64), probabilities.astype(np.float64)
-        means = risk.mean(*precise)
-        self.check_finite(means, *proposals)
-        each = scores(objectives, *precise, means)
+        self.check_finite(probabilities, values, *proposals)
+        self.check_finite(each := scores(objectives, values, probabilities))
         ranked = each if masks is None else np.where(masks, each, -np.inf)
-        best = np.lexsort((-means, -ranked))[:, 0]
+        best, from_the_end = ranked.argmax(1), ranked[:, ::-1].argmax(1)
+        if set((best + from_the_end).tolist()) != {ranked.shape[1] - 1}:
+            best = np.lexsort((-risk.mean(values, probabilities), -ranked))[:, 0]
         return Weighed(values, probabilities, proposals[0] if proposals else None, each, best)
 
-    def check_finite(self, means: Doubles, proposals: Floats | None = None) -> None:
-        """Any NaN or infinity in a distribution reaches its mean."""
-        if not (
-            math.isfinite(np.vdot(means, means))
-            and (proposals is None or np.isfinite(proposals).all())
-        ):
+    def check_finite(self, *arrays: NDArray[Any]) -> None:
+        if not all(map(all_finite, arrays)):
             raise TailwiseError(
                 f"{self._model} gave an action or a distribution that is not finite. "
                 "The model is faulty: serve another version."
@@ -59,16 +57,23 @@ class Weigher:
 
 
 def scores(
-    objectives: list[Objective], values: Doubles, probabilities: Doubles, means: Doubles
+    objectives: list[Objective], values: NDArray[Any], probabilities: NDArray[Any]
 ) -> Doubles:
     """With one objective for all rows, or one for each."""
+    if probabilities.size > PART_ATOMS and len(probabilities) > 1:
+        each_row = (
+            scores([objectives[row % len(objectives)]], values[row % len(values), None], own[None])
+            for row, own in enumerate(probabilities)
+        )
+        return np.concatenate(list(each_row))
     if len(objectives) == 1:
-        (objective,) = objectives
-        return means if isinstance(objective, Mean) else objective.score(values, probabilities)
-    kinds = np.array([type(objective) for objective in objectives])
+        return np.asarray(objectives[0].score(values, probabilities))
+    kinds = list(map(type, objectives))
     levels = np.array([objective.level for objective in objectives])[:, None, None]
-    each = means.copy()
-    for kind in set(kinds) - {Mean}:
-        rows = np.flatnonzero(kinds == kind)
+    if len(set(kinds)) == 1:
+        return np.asarray(kinds[0].measure(values, probabilities, levels))
+    each = np.empty(probabilities.shape[:-1])
+    for kind in set(kinds):
+        rows = np.flatnonzero([own is kind for own in kinds])
         each[rows] = kind.measure(values[rows % len(values)], probabilities[rows], levels[rows])
     return each

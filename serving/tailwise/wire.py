@@ -1,6 +1,6 @@
 """Between the wire contract's messages and Python's values, in both directions."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -29,11 +29,13 @@ from tailwise.v1 import policy_pb2 as pb
 SERVICE = pb.DESCRIPTOR.services_by_name["PolicyService"].full_name
 
 _KINDS = {kind.wire_field: kind for kind in KINDS}
+_FEW = 64
 _Response, _Batch = pb.ActResponse, pb.ActBatchResponse
 
 
-def floats(numbers: Iterable[float]) -> Floats:
-    return np.array(numbers, np.float32)
+def floats(numbers: Sequence[float]) -> Floats:
+    # protobuf's own conversion takes no time for each number, but is slow to begin.
+    return np.array(numbers[:] if len(numbers) < _FEW else numbers, np.float32)
 
 
 @lru_cache(4096)

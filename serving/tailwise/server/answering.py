@@ -17,10 +17,13 @@ from tailwise.server.questions import Question, Single
 # A hop to a thread costs more than a small decision. A longer call would hide the queue inside
 # grpcio, where nothing can refuse it.
 INLINE_SECONDS = 0.001
-# Cheap requests that were joined have left that queue, and only hold up others for so long.
-JOINED_INLINE_SECONDS = 0.005
+# A lone call has no such queue behind it, and requests that were joined have left it.
+LONGER_INLINE_SECONDS = 0.005
 # Requests are joined up to this much work, so that the first of them does not wait long.
 JOINED_SECONDS = 0.1
+# grpcio hands over waiting unary calls one at a time, some passes of the loop apart. So while they
+# keep coming within so many passes, up to this many are let in first. A lone call never waits.
+PASSES, MOST_LET_IN = 16, 32
 # Each model has threads of its own, so a slow one stalls no other. With two, nor does a long batch.
 THREADS = 2
 
@@ -40,27 +43,35 @@ class Answerer:
         job = Job(call, route, question, canary.sides_for(route, question))
         call.version, call.objective = job.served.policy.version, question.objective
         inputs.check_rows(question.rows, self._most_rows)
-        quick = job.seconds(question.rows) <= INLINE_SECONDS
+        lone = self._admission.has_one and (call.alone or size is None)
+        quick = job.seconds(question.rows) <= (LONGER_INLINE_SECONDS if lone else INLINE_SECONDS)
         if not quick and size is not None:
             self._admission.admit_work(call.model, question.rows, size)
         joinable = isinstance(question, Single) and not question.with_alternatives
-        if joinable and not self._admission.has_one:
-            return await self._join(job)
+        if joinable and not lone:
+            return await self._join(job, 0 if size is None else PASSES)
         if quick:
             return self._computer.alone(job)
         return await self._loop.run_in_executor(
             self._threads[call.model], self._computer.alone, job
         )
 
-    def _join(self, job: Job) -> asyncio.Future[bytes]:
+    def _join(self, job: Job, passes: int) -> asyncio.Future[bytes]:
         """No timer: a turn comes when the loop has taken in all that has already arrived."""
         assert isinstance(job.question, Single)
         key, reply = (job.route, job.sides[0], job.question.form), self._loop.create_future()
         if key not in self._waiting:
             self._waiting[key] = []
-            self._loop.call_soon(self._take_turn, key)
+            self._loop.call_soon(self._let_in, key, 1, passes)
         self._waiting[key].append((job, reply))
         return reply
+
+    def _let_in(self, key: object, before: int, passes: int) -> None:
+        count = len(self._waiting[key])
+        if passes and count < MOST_LET_IN:
+            self._loop.call_soon(self._let_in, key, count, PASSES if count > before else passes - 1)
+        else:
+            self._take_turn(key)
 
     def _take_turn(self, key: object) -> None:
         waiting = [(job, reply) for job, reply in self._waiting.pop(key) if not reply.cancelled()]
@@ -71,7 +82,7 @@ class Answerer:
             count //= 2
         taken, self._waiting[key] = waiting[:count], waiting[count:]
         jobs = [job for job, _ in taken]
-        if first.seconds(1) <= INLINE_SECONDS and first.seconds(count) <= JOINED_INLINE_SECONDS:
+        if first.seconds(1) <= INLINE_SECONDS and first.seconds(count) <= LONGER_INLINE_SECONDS:
             self._end_turn(key, taken, self._computer.together(jobs))
         else:
             threads = self._threads[first.call.model]

@@ -25,7 +25,8 @@ class Call:
     """Counts the call as its block ends. Any fault leaves the block as a TailwiseError."""
 
     model = version = objective = ""
-    _ended = False
+    # Whether it came while no other call or stream was under way.
+    alone = _ended = False
     _next_log = 0.0
 
     def __init__(self, method: str, context: Context) -> None:
@@ -44,7 +45,8 @@ class Call:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._ended, status = True, self._status(error)
-        metrics.calls(self._method, status, self.model, self.version, self.objective).inc()
+        if metrics.ENABLED:
+            metrics.calls(self._method, status, self.model, self.version, self.objective).inc()
         if status != TailwiseError.code:
             return
         if self.arrived >= Call._next_log:

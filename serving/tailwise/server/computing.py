@@ -73,6 +73,8 @@ class Computer:
 
 
 def _count(jobs: Sequence[Job], question: Question, started: float) -> None:
+    if not metrics.ENABLED:
+        return
     policy = jobs[0].served.policy
     metrics.compute_seconds(policy.name).observe(time.perf_counter() - started)
     metrics.batch_rows(policy.name).observe(question.rows)

@@ -42,7 +42,11 @@ class Core:
             try:
                 with Call(name, context) as call:
                     self.admission.admit_call()
-                    return await method(call, await self._uploads.receive(context))
+                    call.alone = self.admission.has_one
+                    data = await (context.read() if call.alone else self._uploads.receive(context))
+                    if not isinstance(data, bytes):
+                        raise InvalidArgument("request: got none, want one message")
+                    return await method(call, data)
             except TailwiseError as error:
                 refusal = status(error)
             # Outside `except`, or the abort would keep the error, and with it the request, alive.

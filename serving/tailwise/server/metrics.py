@@ -7,6 +7,8 @@ from prometheus_client import Counter, Histogram, values
 
 from tailwise.server.settings import METRICS_FOLDER
 
+# With no port to serve them on, nothing is counted.
+ENABLED = METRICS_FOLDER in os.environ
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10)
 _ROWS = (1, 4, 16, 64, 256, 1024, 4096, 16_384, 100_000)
 _VERSION = ["model", "version"]
@@ -57,5 +59,5 @@ shadow_score_gap = cache(
 
 def keep_as(worker: int) -> None:
     """By default each process has files of its own, which would pile up as workers are replaced."""
-    if METRICS_FOLDER in os.environ:
+    if ENABLED:
         values.ValueClass = values.MultiProcessValue(lambda: worker)  # type: ignore[no-untyped-call]

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tailwise.errors import DeadlineExceeded, InvalidArgument
+from tailwise.errors import DeadlineExceeded
 from tailwise.server.calls import Context
 
 AT_ONCE = 8
@@ -16,22 +16,19 @@ class Uploads:
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._loop = asyncio.get_running_loop()
 
-    async def receive(self, context: Context) -> bytes:
+    async def receive(self, context: Context) -> object:
         await self._turns.acquire()
         limit = asyncio.timeout(None)
         overdue = self._loop.call_later(TURN_SECONDS, self._end_turn, limit)
         try:
             async with limit:
-                data = await context.read()
+                return await context.read()
         except TimeoutError:
             raise DeadlineExceeded(f"the request did not arrive within {MOST_SECONDS} s") from None
         finally:
             if limit.when() is None:
                 overdue.cancel()
                 self._turns.release()
-        if not isinstance(data, bytes):
-            raise InvalidArgument("request: got none, want one message")
-        return data
 
     def _end_turn(self, limit: asyncio.Timeout) -> None:
         limit.reschedule(self._loop.time() + MOST_SECONDS)
