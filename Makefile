@@ -7,7 +7,7 @@ generate = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$
 export ORT_DISABLE_TELEMETRY ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: install install-gpu demo test lint stubs benchmark peers soak check-image check-deploy
+.PHONY: install install-gpu demo test pytest lint stubs benchmark peers soak check-image check-deploy
 
 install: .venv/installed
 
@@ -26,7 +26,10 @@ install-gpu: install
 demo: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash scripts/demo.sh
 
-test: lint
+test: install
+	$(MAKE) --jobs 2 --no-print-directory pytest lint
+
+pytest: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 soak: install
@@ -41,7 +44,7 @@ check-deploy:
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	nice $(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call generate,"$$fresh") && \
 	diff -r --exclude=__pycache__ --exclude=__init__.py "$$fresh/tailwise/v1" serving/tailwise/v1

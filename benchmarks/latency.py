@@ -207,9 +207,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
 
 
 @click.command()
-@click.option(
-    "--keep", type=click.Path(path_type=Path), help="Keep its two models here, for reuse."
-)
+@click.option("--keep", type=click.Path(path_type=Path), help="Keep its two models here.")
 def main(keep: Path | None) -> None:
     with TemporaryDirectory() as scratch:
         # They must not land in a real registry.

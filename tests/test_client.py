@@ -1,7 +1,9 @@
 """The Python client's streams, shared messages, deadlines and asyncio form."""
 
 import asyncio
+import os
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,7 +13,16 @@ import numpy as np
 import pytest
 from benchmarks.processes import ROOT, eventually, free_port, serving
 
-from tailwise import AsyncClient, Client, CVaR, DeadlineExceeded, EpisodeStep, InvalidArgument, load
+from tailwise import (
+    AsyncClient,
+    Client,
+    CVaR,
+    DeadlineExceeded,
+    EpisodeStep,
+    FailedPrecondition,
+    InvalidArgument,
+    load,
+)
 
 TABLE, INVENTORY = ROOT / "tests/stored/format-1", ROOT / "models/inventory"
 
@@ -60,14 +71,14 @@ def test_an_episode_goes_over_a_stream_and_gives_arrays(server, client):
 def test_concurrent_calls_share_messages_and_a_bad_one_fails_alone(server, client):
     def ask(index):
         mask = [1, 1, 0] if index % 3 == 0 else None
-        policy = client.policy("format-1")
-        return policy.act([index, 0], action_mask=mask, with_alternatives=index == 7)
+        return tables[index % 2].act([index, 0], action_mask=mask, with_alternatives=index == 7)
 
     def step(index):
         bad = EpisodeStep(b"damaged", 0) if index == 5 else EpisodeStep()
-        return client.policy("inventory").act([0, 0], CVaR((index + 1) / 100), episode=bad)
+        return inventory.act([0, 0], CVaR((index + 1) / 100), episode=bad)
 
-    ask(0), step(0)
+    tables, inventory = [client.policy("format-1") for _ in range(2)], client.policy("inventory")
+    ask(0), ask(1), step(0)
     with counting(server) as calls, ThreadPoolExecutor(80) as threads:
         with stopped(server):
             singles = [threads.submit(ask, index) for index in range(60)]
@@ -110,12 +121,12 @@ def test_every_call_meets_its_own_deadline_and_no_late_reply_is_taken_for_anothe
         time.sleep(pause)
         started = time.monotonic()
         with pytest.raises(DeadlineExceeded):
-            policy.act([100, 0])
+            policy.act([100, 0], action_mask=[1, 1, 1] if pause == 0.1 else None)
         return time.monotonic() - started
 
     with stopped(server), ThreadPoolExecutor(4) as threads:
-        waits = list(threads.map(late, [0, 0.1, 0.2, 0.4]))
-    assert all(0.49 < wait < 0.9 for wait in waits)
+        waits = list(threads.map(late, [0, 0.05, 0.1, 0.45]))
+    assert all(0.49 < wait < 0.8 for wait in waits)
     assert [policy.act([index, 0]).score for index in range(3)] == [5, 6, 7]
 
 
@@ -136,3 +147,43 @@ def test_an_episode_outlives_a_restart_of_its_server():
         with start():
             last = later.result()[-1]
     assert last.progress == play(load(INVENTORY).episode(CVaR(0.1)))[-1].progress
+
+
+def test_a_crowd_of_first_calls_meets_its_deadline_in_asyncio(server):
+    async def run():
+        async with AsyncClient(server.address, timeout=0.2) as own:
+            policy = own.policy("format-1")
+            calls = [*(policy.act([0, 0]) for _ in range(200)), policy.act_batch([[0, 0]])]
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    started = time.monotonic()
+    with stopped(server):
+        assert set(map(type, asyncio.run(run()))) == {DeadlineExceeded}
+    assert time.monotonic() - started < 1
+
+
+def test_renewed_streams_leave_no_threads_and_a_new_process_opens_its_own(client, monkeypatch):
+    policy, before = client.policy("format-1", timeout=0.5), threading.active_count()
+    for _ in range(15):
+        policy.act([0, 0])
+        time.sleep(0.05)
+    assert threading.active_count() < before + 6
+    inherited = policy.lane
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    assert policy.act([1, 0]).score == 6
+    assert policy.lane is not inherited
+
+
+def test_a_model_that_comes_back_with_other_actions_is_never_misread(tmp_path):
+    port, name = free_port(), tmp_path / "model"
+    with Client(f"127.0.0.1:{port}") as client:
+        name.symlink_to(TABLE)
+        with serving(name, "--port", port):
+            (old := client.policy("model")).act([0, 0])
+        name.unlink()
+        name.symlink_to(ROOT / "models/two-peaks/1")
+        with serving(name, "--port", port):
+            for call in partial(old.act, [0, 0]), partial(old.act_batch, [[0, 0]]):
+                with pytest.raises(FailedPrecondition, match="actions differ"):
+                    call()
+            assert client.policy("model").act([0, 0]).action.shape == (1,)

@@ -132,6 +132,11 @@ def test_a_mistake_is_named(infer, parameters, arrays, message):
     assert message in caught.value.message()
 
 
+def test_what_is_asked_of_a_tensor_is_not_ignored(infer):
+    with pytest.raises(InferenceServerException, match="'classification' on a tensor"):
+        infer("table", None, "", [triton.InferRequestedOutput("scores", class_count=1)], x=ROWS)
+
+
 def test_a_stream_answers_in_order_and_goes_on_after_an_error(kserve):
     replies = queue.SimpleQueue()
     kserve.start_stream(lambda result, error: replies.put(error or result), headers=HEADERS)

@@ -131,3 +131,5 @@ def test_tails_on_one_atom_tie_exactly_in_a_large_batch(measure, level):
     masses[:, 41:150] = draws.random((500, 109))
     masses[:, [40, 150]] = draws.uniform(10, 50, (500, 2))
     assert len(set(measure(np.sinh(np.linspace(-3, 3, 201)), masses, level))) == 1
+    repeated = np.linspace(-3, 3, 201, dtype=np.float32).clip(-0.7, 0.7)
+    assert len(set(measure(repeated, draws.random((500, 201)), 0.5 + (level - 0.5) / 2))) == 1

@@ -62,7 +62,9 @@ def entries(workload: Workload) -> Iterator[tuple[Entry, Dialect]]:
         (OURS, "", Native()),
         *([] if workload.in_episode else [(OURS, "KServe", Adapter(""))]),
         *(("Triton", setting, Inference(setting)) for setting in SETTINGS),
-        ("MLServer", "", Inference("plain", wrapped=False)),
+        ("MLServer", "plain", Inference("plain", wrapped=False)),
+        # Its batches wait for a timer, which a lone caller gains nothing from.
+        *([("MLServer", "batching", Inference("batching"))] if workload.callers > 1 else []),
         ("mlflow models serve", "", Invocations()),
         (PLAIN, "", Inference("")),
     ]
@@ -72,7 +74,7 @@ def entries(workload: Workload) -> Iterator[tuple[Entry, Dialect]]:
             "own client": not native,
             "streams": isinstance(dialect, Invocations)
             or (native and workload.rows > 1)
-            # Triton 2.51 crashes when it batches requests from several streams.
+            # Triton 2.51 crashes when it batches requests from several streams. MLServer cannot.
             or (setting == "batching" and workload.callers > 1),
         }
         for name in workload.loads:

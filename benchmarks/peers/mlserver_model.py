@@ -17,11 +17,15 @@ class Model(MLModel):  # type: ignore[misc]
     async def predict(self, payload: InferenceRequest) -> InferenceResponse:
         (given,) = payload.inputs
         rows = np.array(given.data.root, np.float32).reshape(given.shape)
+        arrays = self._work(rows)
+        if self.settings.max_batch_size:
+            # MLServer splits each output by its rows.
+            arrays["values"] = np.broadcast_to(arrays["values"], arrays["probabilities"].shape)
         outputs = [
             ResponseOutput(
                 name=name, datatype=OUTPUTS[name], shape=array.shape, data=array.ravel().tolist()
             )
-            for name, array in self._work(rows).items()
+            for name, array in arrays.items()
         ]
         return InferenceResponse(model_name=self.name, outputs=outputs)
 

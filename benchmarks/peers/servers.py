@@ -74,8 +74,13 @@ class Peers:
         settings = {"host": "127.0.0.1", "grpc_port": port, "http_port": free_port()}
         settings |= {"parallel_workers": 0, "debug": False, "gzip_enabled": False}
         (folder / "settings.json").write_text(json.dumps(settings | {"metrics_endpoint": None}))
-        model = {"name": "plain", "implementation": "benchmarks.peers.mlserver_model.Model"}
-        (folder / "model-settings.json").write_text(json.dumps(model))
+        for setting in SETTINGS:
+            model = {"name": setting, "implementation": f"{__package__}.mlserver_model.Model"}
+            batching = (
+                {"max_batch_size": 64, "max_batch_time": 0.01} if setting == "batching" else {}
+            )
+            (folder / setting).mkdir()
+            (folder / setting / "model-settings.json").write_text(json.dumps(model | batching))
         words = [str(self._installed("mlserver") / "bin" / "mlserver"), "start", str(folder)]
         with self._started("mlserver", words, port) as it:
             yield it

@@ -15,6 +15,8 @@ from tailwise import risk
 
 Arrays = dict[str, NDArray[Any]]
 
+# As in Tailwise, a part fits the cache.
+PART_ROWS = 128
 MODEL_VARIABLE = "BENCHMARK_MODEL"
 # A row of `rows` is an observation and then these. A NaN target asks for a single decision.
 EXTRA = "level", "target", "earned"
@@ -33,11 +35,18 @@ class Work:
 
     def __call__(self, rows: NDArray[np.float32]) -> Arrays:
         """CVaR. As in Tailwise's replies, values that all rows share are given once."""
+        if len(rows) <= PART_ROWS:
+            return self._part(rows)
+        parts = [self._part(rows[at : at + PART_ROWS]) for at in range(0, len(rows), PART_ROWS)]
+        whole = {name: np.concatenate([part[name] for part in parts]) for name in OUTPUTS}
+        return whole | ({"values": parts[0]["values"]} if len(parts[0]["values"]) == 1 else {})
+
+    def _part(self, rows: NDArray[np.float32]) -> Arrays:
         observations, each = rows[:, : -len(EXTRA)], np.arange(len(rows))
         levels, targets, earned = rows[:, -3, None, None], rows[:, -2:-1], rows[:, -1:]
         if np.isnan(targets[0, 0]):
             values, masses = self._single.run(None, {"observations": observations})
-            scores = risk.cvar(values.astype(float), masses.astype(float), levels)
+            scores = risk.cvar(values, masses, levels)
             best = scores.argmax(1)
             values, masses, scores = values[:, 0], masses[each, best], scores[each, best]
         else:
@@ -51,5 +60,5 @@ class Work:
             _, costs, values, masses = self._plan.run(None, given)
             best = costs.argmin(1)
             values, masses = values[:, 0], masses[each, best]
-            scores = risk.cvar(earned + values.astype(float), masses.astype(float), levels[:, 0])
+            scores = risk.cvar(earned + values.astype(float), masses, levels[:, 0])
         return dict(zip(OUTPUTS, (best, scores, values, masses), strict=True))

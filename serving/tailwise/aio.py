@@ -1,8 +1,11 @@
 """The client for asyncio. It has the same methods, to be awaited."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Any, Self, SupportsFloat
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, Self, SupportsFloat, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -12,7 +15,13 @@ from tailwise.interface import Objectives
 from tailwise.objectives import MEAN, Objective, as_objective
 from tailwise.planning import check_for_episodes
 from tailwise.remote import asking
+from tailwise.remote.lane import GRACE_SECONDS, expired
 from tailwise.remote.policy import RemotePolicy
+
+Result = TypeVar("Result")
+
+# For calls other than single decisions, which need none of their own.
+THREADS = 32
 
 
 class AsyncClient:
@@ -20,18 +29,21 @@ class AsyncClient:
 
     def __init__(self, address: str = "localhost:50051", **options: Any) -> None:
         self._client = Client(address, **options)
+        # Not the loop's own, which a server that hangs would fill.
+        self._threads = ThreadPoolExecutor(THREADS)
 
     def policy(self, model: str = "", *, timeout: float | None = None) -> "AsyncPolicy":
-        return AsyncPolicy(self._client.policy(model, timeout=timeout))
+        return AsyncPolicy(self._client.policy(model, timeout=timeout), self._threads)
 
     async def models(self) -> list[Description]:
-        return await asyncio.to_thread(self._client.models)
+        return await _within(self._client.timeout, self._threads.submit(self._client.models))
 
     async def check_health(self) -> None:
-        await asyncio.to_thread(self._client.check_health)
+        await _within(self._client.timeout, self._threads.submit(self._client.check_health))
 
     async def close(self) -> None:
         await asyncio.to_thread(self._client.close)
+        self._threads.shutdown(wait=False)
 
     async def __aenter__(self) -> Self:
         return self
@@ -41,8 +53,8 @@ class AsyncClient:
 
 
 class AsyncPolicy:
-    def __init__(self, policy: RemotePolicy) -> None:
-        self._policy = policy
+    def __init__(self, policy: RemotePolicy, threads: ThreadPoolExecutor) -> None:
+        self._policy, self._threads = policy, threads
 
     def episode(self, objective: Objective | str = MEAN, *, token: bytes = b"") -> "AsyncEpisode":
         return AsyncEpisode(self, check_for_episodes(as_objective(objective)), token)
@@ -57,9 +69,11 @@ class AsyncPolicy:
         episode: EpisodeStep | None = None,
         step: int | None = None,
     ) -> Decision:
-        lane = self._policy.lane or await asyncio.to_thread(self._policy.open)
+        policy, deadline = self._policy, self._policy.deadline()
+        lane = policy.lane or await self._in_thread(lambda: policy.lane or policy.open(deadline))
         given = observation, objective, action_mask, with_alternatives, episode, step
-        return await asyncio.wrap_future(lane.submit(asking.one(lane.known, *given)))
+        decision = lane.submit(asking.one(lane.known, *given), deadline)
+        return await _within(deadline - time.monotonic(), decision)
 
     async def act_batch(
         self,
@@ -71,10 +85,15 @@ class AsyncPolicy:
         steps: ArrayLike | None = None,
     ) -> Decisions:
         rest: dict[str, Any] = {"action_masks": action_masks, "episodes": episodes, "steps": steps}
-        return await asyncio.to_thread(self._policy.act_batch, observations, objectives, **rest)
+        return await self._in_thread(
+            partial(self._policy.act_batch, observations, objectives, **rest)
+        )
 
     async def describe(self) -> Description:
-        return await asyncio.to_thread(self._policy.describe)
+        return await self._in_thread(self._policy.describe)
+
+    async def _in_thread(self, call: Callable[[], Result]) -> Result:
+        return await _within(self._policy.timeout, self._threads.submit(call))
 
 
 class AsyncEpisode:
@@ -98,3 +117,11 @@ class AsyncEpisode:
         assert decision.progress is not None
         self.token = decision.progress.token
         return decision
+
+
+async def _within(seconds: float, future: Future[Result]) -> Result:
+    try:
+        async with asyncio.timeout(seconds + GRACE_SECONDS):
+            return await asyncio.wrap_future(future)
+    except TimeoutError:
+        raise expired() from None

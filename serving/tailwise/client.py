@@ -1,7 +1,6 @@
 """Calls a Tailwise server."""
 
 import time
-from functools import lru_cache, partial
 from numbers import Real
 from typing import Self
 
@@ -13,6 +12,7 @@ from tailwise.decisions import Description
 from tailwise.errors import InvalidArgument, Unavailable
 from tailwise.remote.channel import open_channel
 from tailwise.remote.connection import Connection
+from tailwise.remote.lane import Lane
 from tailwise.remote.policy import RemotePolicy
 from tailwise.v1 import policy_pb2 as pb
 
@@ -38,16 +38,16 @@ class Client:
         cert: File | None = None,
         key: File | None = None,
     ) -> None:
-        self._address, self._timeout = address, _checked(timeout)
+        self._address, self.timeout = address, _checked(timeout)
         token = None if auth_token is None else checked_token(auth_token, "auth_token")
         channel = open_channel(address, token is not None, tls, ca, cert, key)
         self._connection = Connection(channel, address, token)
-        # Callers of one name get one policy, so that their calls can share messages.
-        self._policies = lru_cache(256)(partial(RemotePolicy, self._connection))
+        self._lanes: dict[object, Lane] = {}
 
     def policy(self, model: str = "", *, timeout: float | None = None) -> RemotePolicy:
         """By NAME, NAME@ALIAS or NAME/VERSION. A server of one model needs no name."""
-        return self._policies(model, self._timeout if timeout is None else _checked(timeout))
+        seconds = self.timeout if timeout is None else _checked(timeout)
+        return RemotePolicy(self._connection, self._lanes, model, seconds)
 
     def models(self) -> list[Description]:
         listed = self._connection.call("ListModels", b"", pb.ListModelsResponse, self._deadline())
@@ -69,7 +69,7 @@ class Client:
         self.close()
 
     def _deadline(self) -> float:
-        return time.monotonic() + self._timeout
+        return time.monotonic() + self.timeout
 
 
 def _checked(timeout: float | None) -> float:

@@ -14,6 +14,7 @@ BLOCK = 16
 FEWEST_EACH, FEWEST = 4 * BLOCK, 30_000
 # A longer one would need too large a matrix of blocks by blocks.
 MOST_EACH = 4096
+_ROUNDING = 1e-14
 
 
 def around(
@@ -46,7 +47,9 @@ def around(
         narrow_masses[:, end] = mass = np.einsum("ij,ij->i", taken, block_masses)
         if name == tail:
             moment = np.einsum("ij,ij->i", taken, _block_sums(masses * points))
-            np.divide(moment, mass, out=narrow_values[:, end], where=mass > 0)
+            # Atoms may repeat the edge's value, and rounding must not move their mean off it.
+            apart = np.abs(moment - mass * narrow_values[:, edge]) > _ROUNDING * np.abs(moment)
+            np.divide(moment, mass, out=narrow_values[:, end], where=apart)
     return narrow_values.reshape(*shape, -1), narrow_masses.reshape(*shape, -1)
 
 

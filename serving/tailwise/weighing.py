@@ -68,7 +68,7 @@ def scores(
         return np.concatenate(list(each_row))
     if len(objectives) == 1:
         return np.asarray(objectives[0].score(values, probabilities))
-    kinds = list(map(type, objectives))
+    kinds = [type(objective) for objective in objectives]
     levels = np.array([objective.level for objective in objectives])[:, None, None]
     if len(set(kinds)) == 1:
         return np.asarray(kinds[0].measure(values, probabilities, levels))

@@ -19,7 +19,7 @@ from tailwise.decisions import (
     Floats,
     Progress,
 )
-from tailwise.errors import InvalidArgument
+from tailwise.errors import FailedPrecondition, InvalidArgument
 from tailwise.framing import field, packed
 from tailwise.inputs import checked_episode
 from tailwise.objectives import KINDS, Objective
@@ -117,6 +117,7 @@ def encode_decisions(decisions: Decisions) -> bytes:
 
 def decode_decisions(response: pb.ActBatchResponse, actions: Space) -> Decisions:
     shape = len(response.scores), response.atoms
+    _check_actions(len(response.continuous_actions) / shape[0], actions)
     return Decisions(
         np.array(response.discrete_actions, np.int64)
         if isinstance(actions, Discrete)
@@ -186,6 +187,7 @@ def _once_if_shared(rows: Floats) -> Floats:
 def _option(
     message: pb.ActResponse | pb.Alternative, actions: Space
 ) -> tuple[Action, Distribution, float]:
+    _check_actions(len(message.action.continuous), actions)
     action: Action = (
         message.action.discrete
         if isinstance(actions, Discrete)
@@ -193,6 +195,13 @@ def _option(
     )
     given = message.distribution
     return action, Distribution(floats(given.values), floats(given.probabilities)), message.score
+
+
+def _check_actions(numbers: float, actions: Space) -> None:
+    if numbers != (0 if isinstance(actions, Discrete) else actions.size):
+        raise FailedPrecondition(
+            "the server has restarted with a model whose actions differ. Get a new client.policy()."
+        )
 
 
 def _all_rows(flat: Floats, shape: tuple[int, int]) -> Floats:

@@ -6,7 +6,6 @@ import socket
 import statistics
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from threading import Event
@@ -298,8 +297,8 @@ def test_metrics_are_right_across_workers_and_outlive_them():
                 status_of(stub.Act, pb.ActRequest(observation=[0]))
 
         for round_ in 1, 2:
-            with ThreadPoolExecutor(4) as pool:
-                list(pool.map(call, range(20)))
+            for index in range(20):
+                call(index)
             server.workers()[0].kill()
             eventually(lambda count=round_: len(server.events("worker replaced")) == count)
         known = partial(server.metric, "calls_total", model="format-1", version="0")

@@ -1,5 +1,6 @@
 """Carries one model's single decisions. Those that come while a message is away share the next."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from tailwise import wire
 from tailwise.decisions import Decision, Description
+from tailwise.errors import DeadlineExceeded, NotFound, Unauthenticated
 from tailwise.remote import asking
 from tailwise.remote.asking import Ask
 from tailwise.remote.connection import Connection
@@ -19,6 +21,12 @@ from tailwise.v1 import policy_pb2 as pb
 MOST_ROWS, MOST_BYTES = 256, 2**19
 # A caller that comes back within this time is worth a stream.
 BUSY_SECONDS = 0.5
+# Past its deadline a caller waits this long for the error of its own call, which says more.
+GRACE_SECONDS = 0.02
+
+
+def expired() -> DeadlineExceeded:
+    return DeadlineExceeded("the server did not answer within the timeout.")
 
 
 class Waiting(NamedTuple):
@@ -31,26 +39,30 @@ class Lane:
     def __init__(
         self, connection: Connection, model: str, known: Description, timeout: float
     ) -> None:
-        self._connection, self._model, self.known, self._timeout = connection, model, known, timeout
+        self._connection, self._model, self.known, self.pid = connection, model, known, os.getpid()
         self._stepper, self._last_sent = Stepper(connection, timeout), -BUSY_SECONDS
         self._most = max(min(MOST_BYTES // (4 * known.observation_space.size), MOST_ROWS), 1)
         self._lock, self._busy, self._waiting = Lock(), False, deque[Waiting]()
 
-    def decide(self, ask: Ask) -> Decision:
+    def decide(self, ask: Ask, deadline: float) -> Decision:
         """With no message away, the caller's own thread sends it, which saves two hops."""
-        deadline = time.monotonic() + self._timeout
         with self._lock:
             busy, self._busy = self._busy, True
         if busy:
-            return self.submit(ask).result()
+            decision = self.submit(ask, deadline)
+            try:
+                return decision.result(deadline + GRACE_SECONDS - time.monotonic())
+            except TimeoutError:
+                decision.cancel()
+                raise expired() from None
         try:
             return self._send_one(ask, deadline)
         finally:
             with self._lock:
                 self._pass_on()
 
-    def submit(self, ask: Ask) -> Future[Decision]:
-        waiting = Waiting(ask, time.monotonic() + self._timeout, Future())
+    def submit(self, ask: Ask, deadline: float) -> Future[Decision]:
+        waiting = Waiting(ask, deadline, Future())
         with self._lock:
             self._waiting.append(waiting)
             if not self._busy:
@@ -67,7 +79,7 @@ class Lane:
             self._send([each for each in taken if each.decision.set_running_or_notify_cancel()])
 
     def _take(self) -> list[Waiting]:
-        """The oldest, and those that can go with it. So deadlines are met in their order."""
+        """The oldest, and those that can go with it."""
         with self._lock:
             taken, left = list[Waiting](), deque[Waiting]()
             for each in self._waiting:
@@ -81,24 +93,27 @@ class Lane:
             return taken
 
     def _send(self, group: Sequence[Waiting]) -> None:
-        """One bad row fails a batch, and halving finds it."""
+        """One bad or expired row fails a batch, and halving finds it."""
         try:
             decisions = self._send_together(group) if group else []
         except Exception as error:
-            if len(group) == 1:
-                return group[0].decision.set_exception(error)
+            if len(group) == 1 or isinstance(error, NotFound | Unauthenticated):
+                for each in group:
+                    each.decision.set_exception(error)
+                return
         else:
             for each, decision in zip(group, decisions, strict=True):
                 each.decision.set_result(decision)
-            return None
+            return
         self._send(group[: len(group) // 2])
-        return self._send(group[len(group) // 2 :])
+        self._send(group[len(group) // 2 :])
 
     def _send_together(self, group: Sequence[Waiting]) -> list[Decision]:
         if len(group) == 1:
             return [self._send_one(group[0].ask, group[0].deadline)]
         request = asking.joined(self._model, self.known, [each.ask for each in group])
-        reply = self._connection.call("ActBatch", request, pb.ActBatchResponse, group[0].deadline)
+        deadline = min(each.deadline for each in group)
+        reply = self._connection.call("ActBatch", request, pb.ActBatchResponse, deadline)
         return list(wire.decode_decisions(reply, self.known.action_space))
 
     def _send_one(self, ask: Ask, deadline: float) -> Decision:

@@ -1,12 +1,13 @@
 """A policy on a server."""
 
+import os
 import time
 from collections.abc import Sequence
-from threading import Lock
 
 from numpy.typing import ArrayLike
 
 from tailwise import wire
+from tailwise.compatibility import observed_form
 from tailwise.decisions import Decision, Decisions, Description, EpisodeStep
 from tailwise.interface import Objectives, Policy
 from tailwise.objectives import MEAN, Objective
@@ -15,12 +16,24 @@ from tailwise.remote.connection import Connection
 from tailwise.remote.lane import Lane
 from tailwise.v1 import policy_pb2 as pb
 
+# A caller may give each call a timeout of its own.
+MOST_LANES = 256
+
 
 class RemotePolicy(Policy):
-    def __init__(self, connection: Connection, model: str, timeout: float) -> None:
-        self._connection, self._model, self._timeout = connection, model, timeout
-        self.lane: Lane | None = None
-        self._opening = Lock()
+    """It asks for the spaces once: a running server never changes them."""
+
+    def __init__(
+        self, connection: Connection, lanes: dict[object, Lane], model: str, timeout: float
+    ) -> None:
+        """Policies that agree on everything share one of the `lanes`, and so their messages."""
+        self._connection, self._lanes, self._model, self.timeout = connection, lanes, model, timeout
+        self._lane: Lane | None = None
+
+    @property
+    def lane(self) -> Lane | None:
+        """A lane's threads do not survive a fork."""
+        return self._lane if self._lane and self._lane.pid == os.getpid() else None
 
     def act(
         self,
@@ -32,9 +45,10 @@ class RemotePolicy(Policy):
         episode: EpisodeStep | None = None,
         step: int | None = None,
     ) -> Decision:
-        lane = self.lane or self.open()
+        deadline = self.deadline()
+        lane = self.lane or self.open(deadline)
         given = observation, objective, action_mask, with_alternatives, episode, step
-        return lane.decide(asking.one(lane.known, *given))
+        return lane.decide(asking.one(lane.known, *given), deadline)
 
     def act_batch(
         self,
@@ -45,25 +59,29 @@ class RemotePolicy(Policy):
         episodes: Sequence[EpisodeStep] | None = None,
         steps: ArrayLike | None = None,
     ) -> Decisions:
-        known = (self.lane or self.open()).known
+        deadline = self.deadline()
+        known = (self.lane or self.open(deadline)).known
         given = observations, objectives, action_masks, episodes, steps
         request = asking.batch(self._model, known, *given)
-        reply = self._connection.call("ActBatch", request, pb.ActBatchResponse, self._deadline())
+        reply = self._connection.call("ActBatch", request, pb.ActBatchResponse, deadline)
         return wire.decode_decisions(reply, known.action_space)
 
     def describe(self) -> Description:
+        return self._describe(self.deadline())
+
+    def open(self, deadline: float) -> Lane:
+        known = self._describe(deadline)
+        terms = observed_form(known.observation_space), repr(known.action_space), known.horizon
+        fresh = Lane(self._connection, self._model, known, self.timeout)
+        if len(self._lanes) >= MOST_LANES:
+            self._lanes.clear()
+        self._lane = self._lanes.setdefault((self._model, self.timeout, fresh.pid, terms), fresh)
+        return self._lane
+
+    def deadline(self) -> float:
+        return time.monotonic() + self.timeout
+
+    def _describe(self, deadline: float) -> Description:
         request = pb.DescribeModelRequest(model=self._model).SerializeToString()
-        reply = self._connection.call(
-            "DescribeModel", request, pb.ModelDescription, self._deadline()
-        )
+        reply = self._connection.call("DescribeModel", request, pb.ModelDescription, deadline)
         return wire.decode_description(reply)
-
-    def open(self) -> Lane:
-        """The spaces are asked for once: a running server never changes them."""
-        lane = Lane(self._connection, self._model, self.describe(), self._timeout)
-        with self._opening:
-            self.lane = self.lane or lane
-            return self.lane
-
-    def _deadline(self) -> float:
-        return time.monotonic() + self._timeout

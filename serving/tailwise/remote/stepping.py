@@ -22,12 +22,14 @@ class Stepper:
 
     def __init__(self, connection: Connection, timeout: float) -> None:
         self._connection, self._slack = connection, min(SECONDS, SHARE * timeout)
-        self._requests: queue.SimpleQueue[bytes] | None = None
+        self._requests: queue.SimpleQueue[bytes | None] | None = None
         self._deadline = 0.0
 
     def ask(self, request: bytes, deadline: float) -> pb.ActResponse | None:
         """None if the stream broke. A unary call then gets the answer, or the reason."""
-        if self._requests is None or abs(deadline - self._deadline) > self._slack:
+        if self._requests is None or not 0 <= deadline - self._deadline <= self._slack:
+            if self._requests:
+                self._requests.put(None)
             self._requests, self._deadline = queue.SimpleQueue(), deadline
             self._replies = self._connection.stream(_until_idle(self._requests), deadline)
         # If this is interrupted, no later request may take the reply for its own.
@@ -36,6 +38,7 @@ class Stepper:
         try:
             reply: pb.ActResponse = next(self._replies)
         except (grpc.RpcError, StopIteration):
+            requests.put(None)
             return None
         self._requests = requests
         if reply.HasField("error"):
@@ -43,7 +46,7 @@ class Stepper:
         return reply
 
 
-def _until_idle(requests: queue.SimpleQueue[bytes]) -> Iterator[bytes]:
+def _until_idle(requests: queue.SimpleQueue[bytes | None]) -> Iterator[bytes]:
     with suppress(queue.Empty):
-        while True:
-            yield requests.get(timeout=SECONDS)
+        while (request := requests.get(timeout=SECONDS)) is not None:
+            yield request

@@ -1,6 +1,7 @@
 """An inference request, as it is put to a policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from tailwise.v1 import inference_pb2 as oip
 
 OBSERVATIONS = "observations"
 # What clients add of their own accord. Any other may be a misspelt objective, and is refused.
-_HARMLESS = "binary_data_output", "content_type", "priority", "timeout", "triton_", "traceparent"
+_HARMLESS = "binary_data", "content_type", "priority", "timeout", "triton_", "traceparent"
 
 
 class Port(NamedTuple):
@@ -62,7 +63,7 @@ class Inference(Question):
         self._arrays = _arrays(request, input_ports(manifest))
         self._steps = self._arrays.get("steps", given.get("step"))
         space, rows = manifest.observation_space, self._arrays[OBSERVATIONS]
-        unbatched = rows.size == space.size and rows.shape[:1] != (1,)
+        unbatched = rows.shape in ((), (space.size,), input_ports(manifest)[OBSERVATIONS].shape)
         self.observations = inputs.many_observations(rows[None] if unbatched else rows, space)
         self.rows = len(self.observations)
         self.episodes = self._episodes = self._episode_steps(given.get("episode", False))
@@ -92,6 +93,8 @@ class Inference(Question):
         )
         response.parameters["objective"].text = str(self._asked)
         response.parameters["discount"].real = answer.discount
+        if answer.versions:
+            response.parameters["versions"].text = ",".join(answer.versions)
         contents = []
         for name in self._wanted:
             datatype = self._ports[name].datatype
@@ -117,6 +120,10 @@ class Inference(Question):
 
 
 def _parameters(request: oip.InferRequest) -> dict[str, Any]:
+    parts: Iterable[oip.Tensor | oip.InferRequest.Wanted] = chain(request.inputs, request.outputs)
+    tensor_level = (name for part in parts for name in part.parameters)
+    if unknown := next((name for name in tensor_level if not name.startswith(_HARMLESS)), None):
+        raise InvalidArgument(f"parameters: got {unknown[:60]!r} on a tensor, which takes none")
     given = {}
     for name, parameter in request.parameters.items():
         if name in ("objective", "episode", "step"):

@@ -57,7 +57,9 @@ class InferenceServicer:
         request = parse(oip.Model, data)
         policy = self._route(call, request.name, request.version).main.policy
         reply = oip.ModelMetadata(name=policy.name, versions=[policy.version], platform=PLATFORM)
-        sides = input_ports(policy.manifest), output_ports(policy.manifest, in_episode=False)
+        # It cannot mark an input as optional, so it leaves those out.
+        required = {OBSERVATIONS: input_ports(policy.manifest)[OBSERVATIONS]}
+        sides = required, output_ports(policy.manifest, in_episode=False)
         for tensors, ports in zip((reply.inputs, reply.outputs), sides, strict=True):
             for name, (datatype, shape) in ports.items():
                 tensors.add(name=name, datatype=datatype, shape=(-1, *shape))
