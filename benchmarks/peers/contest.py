@@ -72,6 +72,8 @@ def entries(workload: Workload) -> Iterator[tuple[Entry, Dialect]]:
         native = isinstance(dialect, Native)
         cannot = {
             "own client": not native,
+            # h2load ends by cancelling its calls, and then MLServer's batcher loses later ones.
+            "h2load": (server, setting) == ("MLServer", "batching"),
             "streams": isinstance(dialect, Invocations)
             or (native and workload.rows > 1)
             # Triton 2.51 crashes when it batches requests from several streams. MLServer cannot.

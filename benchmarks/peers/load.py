@@ -142,7 +142,7 @@ async def _crowd(
             if sent > end - times[-1]:
                 return
 
-    await asyncio.gather(*map(go_on, range(len(callers))))
+    await asyncio.wait_for(asyncio.gather(*map(go_on, range(len(callers)))), seconds + 30)
     return times
 
 

@@ -16,7 +16,7 @@ from tailwise.spaces import Box, Space
 ROWS = 256
 # Large observations, and many actions, get fewer rows.
 MOST_NUMBERS, MOST_CANDIDATES = 2**20, 2**15
-TIMINGS = 3
+TIMINGS = 2
 _OBJECTIVES = [MEAN, CVaR(0.1), VaR(0.1), MeanVariance(0.1), ChanceAbove(0)]
 
 
@@ -43,12 +43,16 @@ def probe(policy: LocalPolicy) -> Costs:
     objectives = [_OBJECTIVES[row % len(_OBJECTIVES)] for row in range(len(rows))]
 
     def tried(**given: Any) -> tuple[Decisions, Cost]:
-        started = time.thread_time()
         decisions = policy.act_batch(rows, objectives, **given)
-        each = (time.thread_time() - started) / len(rows)
         _check(decisions, manifest.action_space)
-        first = {name: column[:1] for name, column in given.items()}
-        return decisions, Cost(_seconds(partial(policy.act_batch, rows[:1], **first)), each)
+
+        # Timed after that, since a first run takes several times as long.
+        def seconds(count: int) -> float:
+            first = {name: column[:count] for name, column in given.items()}
+            return _seconds(partial(policy.act_batch, rows[:count], objectives[:count], **first))
+
+        many = len(rows) // 4 + 1
+        return decisions, Cost(seconds(1), seconds(many) / many)
 
     try:
         _, single = _, step = tried(steps=random.integers(manifest.horizon or 1, size=len(rows)))

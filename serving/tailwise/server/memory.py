@@ -1,4 +1,4 @@
-"""glibc keeps what a retired model freed, so a server that swaps often would seem to grow."""
+"""glibc keeps what a retired model or a burst of calls freed, so a server would seem to grow."""
 
 import ctypes
 

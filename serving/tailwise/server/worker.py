@@ -77,6 +77,7 @@ class _Worker:
                     memory.release_unused()
                 case Ping():
                     asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop).result()
+                    memory.release_unused()
         except TailwiseError as error:
             return str(error)
         return ""

@@ -43,12 +43,25 @@ class Pool:
         self._locks = [Lock() for _ in self._workers]
         self._stopping, self._spawning = Event(), Lock()
 
+    def preload(self, release: Release) -> None:
+        """Before the start, the workers load one model while the next is tried."""
+
+        def load(number: int) -> None:
+            # `start` meets the same fault, and reports it.
+            with suppress(TailwiseError):
+                self._prepare(number, [release])
+
+        for number in range(len(self._workers)):
+            Thread(target=load, args=[number], daemon=True).start()
+
     def start(self, releases: Sequence[Release], order: Serve) -> None:
         self._current = releases, order
-        for worker in self._workers:
-            _load(worker, releases)
+        for worker, lock in zip(self._workers, self._locks, strict=True):
+            with lock:
+                _load(worker, releases)
         for number, worker in enumerate(self._workers):
-            worker.serve(order)
+            with self._locks[number]:
+                worker.serve(order)
             metrics.workers.inc()
             Thread(target=self._keep, args=[number], daemon=True).start()
 

@@ -33,7 +33,7 @@ def run(
     try:
         stage = Stage(pool)
         followers = [Follower(slot, stage, settings) for slot in slots]
-        with closing(Trial(settings)) as trial:
+        with closing(Trial(settings, pool.preload)) as trial:
             for slot, follower in zip(slots, followers, strict=True):
                 if slot.beside and slot.beside not in stage.lineup.leaders:
                     raise InvalidArgument(
