@@ -46,9 +46,9 @@ def everything(results: Results) -> Iterator[str]:
 
 
 def plot(results: Results, path: Path) -> None:
-    figure = Figure(figsize=(9, 10), layout="constrained")
+    figure = Figure(figsize=(9, 12), layout="constrained")
     for axes, workload in zip(figure.subplots(len(WORKLOADS)), WORKLOADS, strict=True):
-        ours = [e for e in results if (e.workload, e.server, e.setting) == (workload, OURS, "")]
+        ours = [entry for entry in results if (entry.workload, entry.server) == (workload, OURS)]
         peers = [entry for entry in best(results, workload).values() if entry.server != OURS]
         shown = sorted(ours + peers, key=results.__getitem__, reverse=True)
         costs = [results[entry].cpu_microseconds for entry in shown]

@@ -34,11 +34,11 @@ class Admission:
     def admit_stream(self) -> None:
         self._admit(self._streams, self._limits.streams, "open streams (--max-streams)")
 
-    def admit_work(self, model: str, rows: int, size: int) -> None:
-        """For a call that must wait its turn. One model always leaves room for the others."""
+    def admit_work(self, model: str, rows: int, size: int, has_neighbours: bool) -> None:
+        """For a call that must wait its turn. One model leaves room for any others."""
         limits, waiting = self._limits, self._waiting[model]
         if (
-            waiting["calls"] >= limits.queued_calls
+            (has_neighbours and waiting["calls"] >= limits.queued_calls)
             or waiting["rows"] + rows > limits.queued_rows
             or waiting["bytes"] + size > limits.queued_bytes
         ):

@@ -46,7 +46,7 @@ class Answerer:
         lone = self._admission.has_one and (call.alone or size is None)
         quick = job.seconds(question.rows) <= (LONGER_INLINE_SECONDS if lone else INLINE_SECONDS)
         if not quick and size is not None:
-            self._admission.admit_work(call.model, question.rows, size)
+            self._admission.admit_work(call.model, question.rows, size, route.has_neighbours)
         joinable = isinstance(question, Single) and not question.with_alternatives
         if joinable and not lone:
             return await self._join(job, 0 if size is None else PASSES)

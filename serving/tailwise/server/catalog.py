@@ -27,6 +27,8 @@ class Route(NamedTuple):
     canary: Served | None
     share: float
     shadow: Served | None
+    # Whether models of other names are served too.
+    has_neighbours: bool
 
 
 class Catalog:
@@ -34,12 +36,14 @@ class Catalog:
 
     def __init__(self, routings: Mapping[str, Routing], loaded: Mapping[str, Served]) -> None:
         self.served = {routing.main: loaded[routing.main] for routing in routings.values()}
+        names = sorted({served.policy.name for served in self.served.values()})
         self._routes = {
             reference: Route(
                 loaded[routing.main],
                 loaded.get(routing.canary or ""),
                 routing.share,
                 loaded.get(routing.shadow or ""),
+                len(names) > 1,
             )
             for reference, routing in routings.items()
         }
@@ -48,7 +52,6 @@ class Catalog:
             known_as = (reference for reference in routings if routings[reference].main == key)
             aliases = (name.removeprefix(prefix) for name in known_as if name.startswith(prefix))
             served.policy.aliases = tuple(aliases)
-        names = sorted({served.policy.name for served in self.served.values()})
         self._listing = ", ".join(names + sorted(routings.keys() - {"", *names}))
         if len(self._listing) > _LISTING_LIMIT:
             self._listing = f"{self._listing[:_LISTING_LIMIT]}... (ListModels has them all)"

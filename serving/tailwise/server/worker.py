@@ -5,9 +5,11 @@ import logging
 import os
 import signal
 import sys
+import time
 from multiprocessing.connection import Connection
 from threading import Thread
 from typing import NoReturn
+from weakref import WeakSet
 
 import uvloop
 
@@ -21,6 +23,7 @@ from tailwise.server.orders import ORDER, Configure, Load, Ping, Serve
 
 # How long a computing thread may keep the one that answers calls waiting for the interpreter.
 SWITCH_SECONDS = 0.0005
+RETIRING_SECONDS = 0.25
 
 _log = logging.getLogger(__name__)
 
@@ -73,8 +76,7 @@ class _Worker:
                 case Load():
                     self._load(order)
                 case Serve():
-                    asyncio.run_coroutine_threadsafe(self._serve(order), self._loop).result()
-                    memory.release_unused()
+                    self._switch(order)
                 case Ping():
                     asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop).result()
                     memory.release_unused()
@@ -86,6 +88,16 @@ class _Worker:
         files = {name: self._supervisor.recv_bytes() for name in order.files}
         bundle = Bundle.parse(files.__getitem__)
         self._loaded[order.key] = Served(bundle, order.name, order.version, self._settings.device)
+
+    def _switch(self, order: Serve) -> None:
+        retired = WeakSet(self._loaded.values())
+        asyncio.run_coroutine_threadsafe(self._serve(order), self._loop).result()
+        retired.difference_update(self._loaded.values())
+        # Calls under way still hold them. If those take long, a later ping frees the memory.
+        deadline = time.monotonic() + RETIRING_SECONDS
+        while retired and time.monotonic() < deadline:
+            time.sleep(RETIRING_SECONDS / 50)
+        memory.release_unused()
 
     async def _serve(self, order: Serve) -> None:
         catalog = Catalog(order.routes, self._loaded)

@@ -23,6 +23,8 @@ _USUAL_ENVIRONMENT = {
     # glibc would hand each batch's arrays back to the kernel, and fault them in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**23),
     "MALLOC_TRIM_THRESHOLD_": str(2**24),
+    # It would also keep a heap for each thread, and those fragment as models are swapped.
+    "MALLOC_ARENA_MAX": "1",
 }
 
 
