@@ -30,10 +30,11 @@ test: install
 	$(MAKE) --jobs 2 --no-print-directory pytest lint
 
 pytest: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not long"
 
 soak: install
 	$(BIN)/pytest --soak --capture=no --verbose tests/production
+	$(BIN)/pytest -m long
 
 check-image: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash scripts/check_image.sh $(TARGETS)

@@ -27,7 +27,9 @@ learn = partial(training.learn, episode_risk=True)
 CASINO = "tests.environments:Casino-v0"
 
 
-@pytest.mark.parametrize(("times", "plus"), [(0.001, -1), (1000, np.pi * 1000)])
+@pytest.mark.parametrize(
+    ("times", "plus"), [pytest.param(0.001, -1, marks=pytest.mark.long), (1000, np.pi * 1000)]
+)
 def test_one_model_is_optimal_for_every_objective_at_any_scale(times, plus):
     task = with_rewards(TABULAR_TASKS["SecondChance"], times, plus)
     gymnasium.register(env_id := f"Planned{times}x{int(plus)}-v0", Variant(task).make)

@@ -88,6 +88,7 @@ def test_discrete_spaces_may_start_anywhere():
     assert sample(policy, 600, Mean()).totals.tolist() == [1] * 600
 
 
+@pytest.mark.long
 def test_one_dpo_model_is_bold_for_the_mean_and_careful_for_cvar():
     policy = learn("dpo", "tailwise/TwoPeaks-v0", steps=64_000, envs=32)
     bold, careful = policy.act([0, 0], Mean()), policy.act([0, 0], CVaR(0.25))
