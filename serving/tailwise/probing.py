@@ -42,27 +42,33 @@ def probe(policy: LocalPolicy) -> Costs:
     rows = _observations(manifest.observation_space, random, MOST_CANDIDATES // candidates)
     objectives = [_OBJECTIVES[row % len(_OBJECTIVES)] for row in range(len(rows))]
 
-    def tried(**given: Any) -> tuple[Decisions, Cost]:
+    def tried(**given: Any) -> Decisions:
         decisions = policy.act_batch(rows, objectives, **given)
         _check(decisions, manifest.action_space)
+        return decisions
 
-        # Timed after that, since a first run takes several times as long.
+    def cost(**given: Any) -> Cost:
+        """Of what has been tried, since a first run takes several times as long."""
+
         def seconds(count: int) -> float:
             first = {name: column[:count] for name, column in given.items()}
             return _seconds(partial(policy.act_batch, rows[:count], objectives[:count], **first))
 
         many = len(rows) // 4 + 1
-        return decisions, Cost(seconds(1), seconds(many) / many)
+        return Cost(seconds(1), seconds(many) / many)
 
     try:
-        _, single = _, step = tried(steps=random.integers(manifest.horizon or 1, size=len(rows)))
-        episodes = [EpisodeStep()] * len(rows)
-        for _step in range(min(manifest.horizon or 2, 2) if manifest.plan else 0):
-            decisions, step = tried(episodes=episodes)
-            episodes = [EpisodeStep(progress.token, 0.0) for progress in decisions.progress]
+        tried(steps=(steps := random.integers(manifest.horizon or 1, size=len(rows))))
+        single = cost(steps=steps)
+        if not manifest.plan:
+            return Costs(single, single)
+        opened = tried(episodes=(episodes := [EpisodeStep()] * len(rows)))
+        if manifest.horizon != 1:
+            episodes = [EpisodeStep(progress.token, 0.0) for progress in opened.progress]
+            tried(episodes=episodes)
+        return Costs(single, cost(episodes=episodes))
     except Exception as error:  # onnxruntime's errors share no narrower base.
         raise BadBundle(f"it fails within the range that it was trained on: {error}") from None
-    return Costs(single, step)
 
 
 def _observations(space: Space, random: np.random.Generator, most: int) -> Floats:

@@ -4,13 +4,11 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from tailwise.cli.options import Number
-
-Command = TypeVar("Command", bound=Callable[..., Any])
+from tailwise.cli.options import Command, Number
 
 _PORT = click.IntRange(0, 65535)
 _FILE = click.Path(path_type=Path)
