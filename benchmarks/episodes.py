@@ -9,7 +9,7 @@ from benchmarks.report import Measured
 from benchmarks.variants import Variant
 from tailwise import ChanceAbove, CVaR, Mean, MeanVariance, Objective, Policy, VaR, risk
 from tailwise.results import Scope
-from tailwise_training.environment import open_envs
+from tailwise_training.environments import Source, open_envs
 from tailwise_training.evaluation import statistics
 from tailwise_training.evaluation.sampling import Sample, Sampler
 from tailwise_training.tasks import solver
@@ -34,7 +34,7 @@ def sample(
     policy: Policy, episodes: int, objective: Objective, scope: Scope = "decision"
 ) -> Sample:
     about = policy.describe()
-    with open_envs(about.environment, min(episodes, 500), about.horizon) as envs:
+    with open_envs(Source.recorded(about), min(episodes, 500), about.horizon) as envs:
         return Sampler(policy, envs).sample(objective, scope, range(episodes))
 
 

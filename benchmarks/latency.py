@@ -137,7 +137,10 @@ def served(subject: Subject) -> Iterator[Figure]:
         known = policy.describe()
         steps = None, subject.step
         requests = [
-            asking.one(known, subject.one, CVAR, None, False, at, None).encoded("") for at in steps
+            asking.one(known, subject.one, CVAR, None, False, at, None).encoded(
+                "", known.observation_space
+            )
+            for at in steps
         ]
         ways: dict[str, list[Call]] = {
             "`Client`": [partial(policy.act, subject.one, CVAR, episode=at) for at in steps],

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import settings
 
 import tailwise
 from tailwise.cli import main
+from tailwise.registry import Registry
 from tests import known_models
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -71,3 +73,17 @@ def command(tmp_path):
     return lambda *words: subprocess.run(
         [TAILWISE, *map(str, words)], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
+
+
+@pytest.fixture(scope="session")
+def empty_registry(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("registry")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        return Registry(create=True).database
+
+
+@pytest.fixture
+def prepared(empty_registry, tmp_path):
+    """Saves the seconds that MLflow takes to create its tables."""
+    shutil.copy(empty_registry, tmp_path)

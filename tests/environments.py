@@ -4,7 +4,8 @@ from functools import partial
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.wrappers import TransformObservation
 
 from tailwise_training.tasks.staged import Outcome
 from tailwise_training.tasks.tabular import TabularEnv, TabularTask, route
@@ -196,6 +197,61 @@ class Casino(gymnasium.Env):
         return 0, [-1, 1, 8 * self.np_random.integers(2) - 2][action], False, False, {}
 
 
+class Depot(gymnasium.Env):
+    """Each number of the action must answer another part of the observation. One step."""
+
+    observation_space = Dict(
+        bay=Discrete(3, start=5),
+        camera=Box(0, 255, (8, 9, 2), np.uint8),
+        panel=Tuple([MultiBinary(2), Box(0, 1, (1,), bool), Box(-1, 1, (1,), float)]),
+        shelves=MultiDiscrete([4, 3], start=[-2, 0]),
+    )
+    action_space = MultiDiscrete([[3, 2], [2, 2]], start=[[-1, 0], [0, 7]])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        draw = self.np_random.integers
+        camera, channel = np.zeros((8, 9, 2), np.uint8), draw(2)
+        camera[2 + draw(4), 2 + draw(5), channel] = 200
+        panel = draw(2, size=2, dtype=np.int8), draw(2, size=1) > 0, draw(2, size=1) - 0.5
+        seen = {
+            "shelves": draw([-2, 0], [2, 3]),
+            "panel": panel,
+            "camera": camera,
+            "bay": draw(5, 8),
+        }
+        lit = panel[0][1] if panel[1][0] else panel[2][0] > 0
+        self.right = np.array([[seen["bay"] - 6, channel], [lit, 7 + (seen["shelves"][0] == -1)]])
+        self.seen = seen
+        return seen, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.seen, (action == self.right).sum(), True, False, {}
+
+
+class Locked(gymnasium.Env):
+    """Two steps. At the second, the actions pay a sure 1; −2 or 6, evenly; and 10.
+
+    The last is then allowed half of the time, which the observation does not show. Action 3 pays
+    20 at the first step, where it alone is allowed.
+    """
+
+    observation_space, action_space = Box(0, 2, (1,)), Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.mask = np.int8([0, 0, 0, 1])
+        return np.float32([0]), {"action_mask": self.mask}
+
+    def step(self, action):
+        assert self.mask[action]
+        coin, first = self.np_random.integers(2), action == 3
+        self.mask = np.int8([1, 1, coin, 0]) * first
+        reward = [1, 8 * coin - 2, 10, 20][action]
+        return np.float32([2 - first]), reward, not first, False, {"action_mask": self.mask}
+
+
 def _raise(observation, reward):
     raise KeyError("no such warehouse")
 
@@ -211,7 +267,13 @@ for name, make in {
     "HugeReward": lambda: Steady(spoil=lambda o, r: (o, 1e300)),
     "NanObservation": lambda: Steady(spoil=lambda o, r: (o * np.nan, r)),
     "Raising": lambda: Steady(spoil=_raise),
-    "DictObservations": lambda: Steady(observations=Dict(a=Discrete(2))),
+    "TextObservations": lambda: Steady(observations=Dict(a=Text(5))),
+    "TooManyActions": lambda: Steady(actions=MultiBinary(13)),
+    "Timestamp": lambda: TransformObservation(
+        Steady(), lambda o: 1.7e9 + o.astype(float), Box(0, 2e9, (1,), float)
+    ),
+    "Depot": Depot,
+    "Locked": Locked,
     "Unbounded": lambda: Steady(actions=Box(-np.inf, np.inf, (1,))),
     "Treadmill": Treadmill,
     "Careless": Careless,

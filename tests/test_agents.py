@@ -6,10 +6,14 @@ import torch
 from benchmarks.two_modes import mode_shares
 
 from tailwise.spaces import Box, Discrete
+from tailwise_training.agents.actor import WIDTH, _recur
 from tailwise_training.agents.c51 import C51
 from tailwise_training.agents.dpo import DPO
-from tailwise_training.agents.encoder import make_encoder, standardise_inputs
+from tailwise_training.agents.encoder import Encoder, standardise_inputs
+from tailwise_training.agents.layers import linear
+from tailwise_training.agents.optimiser import Optimiser
 from tailwise_training.agents.weighting import improving_weights
+from tailwise_training.collector import Round
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.selection import latest_unbeaten
 from tailwise_training.settings import C51Settings, DPOSettings
@@ -35,13 +39,32 @@ def test_the_actor_fits_two_modes_and_keeps_out_of_the_gap():
     assert min(shares) > 0.4
 
 
+def test_the_actors_recurrent_step_is_a_grus():
+    cell, inputs, memory = torch.nn.GRUCell(5, WIDTH), torch.randn(9, 5), torch.randn(9, WIDTH)
+    weighed = (
+        linear(inputs, cell.weight_ih, cell.bias_ih),
+        linear(memory, cell.weight_hh, cell.bias_hh),
+    )
+    torch.testing.assert_close(_recur(*weighed, memory), cell(inputs, memory))
+
+
+def test_a_large_layer_gives_torchs_own_outputs_and_gradients():
+    given = [
+        torch.randn(shape, requires_grad=True) for shape in ((2, 192, 128), (201, 128), (201,))
+    ]
+    ours, theirs = linear(*given), torch.nn.functional.linear(*given)
+    gradients = (torch.autograd.grad(out.square().mean(), given) for out in (ours, theirs))
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+    torch.testing.assert_close(*gradients)
+
+
 def test_new_input_scales_leave_what_was_learnt_unchanged():
     torch.manual_seed(0)
-    encoder = make_encoder(Box(shape=(3,), low=(0,) * 3, high=(0,) * 3), 16)
+    encoder = Encoder(Box(shape=(3,), low=(0,) * 3, high=(0,) * 3), 16)
     early = torch.randn(100, 3) * torch.tensor([1e6, 1e-3, 0])
-    standardise_inputs(encoder, early, keep_outputs=False)
+    standardise_inputs([encoder], early, keep_outputs=False)
     before = encoder(early)
-    standardise_inputs(encoder, 3 * early + torch.rand(100, 3) * early.std(0).roll(2), True)
+    standardise_inputs([encoder], 3 * early + torch.rand(100, 3) * early.std(0).roll(2), True)
     torch.testing.assert_close(encoder(early), before, atol=1e-3, rtol=0)
     assert encoder(torch.full((1, 3), 3e38)).isfinite().all()
 
@@ -53,13 +76,13 @@ def test_new_input_scales_leave_what_was_learnt_unchanged():
 def test_acting_and_updating_stay_on_the_device(kind, settings, actions, monkeypatch):
     """Meta tensors hold no data: reading one on the host, or mixing in a CPU tensor, raises."""
     # Fused Adam has no kernel for them.
-    monkeypatch.setattr(torch.optim.Adam, "step", lambda self: None)
+    monkeypatch.setattr(Optimiser, "_descend", lambda *_: None)
     device = torch.device("meta")
     agent, states = kind(PLANE, actions, settings, device), torch.zeros(64, 2, device=device)
-    batch = Transitions(states, agent.explore(states), states[:, 0], states[:, 0], states)
+    batch = Transitions(states, agent.explore(states, None), states[:, 0], states[:, 0], states)
     replay = Replay(100, batch, device)
     replay.add(batch)
-    losses = agent.update(replay.sample(32), progress=0)
+    losses = agent.update(replay.sample(32))
     assert {loss.device for loss in losses.values()} == {device}
 
 
@@ -81,7 +104,7 @@ def test_replay_keeps_the_latest_whole_transitions():
 
 def test_walks_stop_at_termination_at_truncation_and_at_the_present():
     steps = [(1, 0.5, False), (2, 0.0, True), (4, 0.5, False), (8, 0.5, True), (16, 0.5, False)]
-    walks = walks_to_end([(transitions([r], [d]), torch.tensor([end])) for r, d, end in steps])
+    walks = walks_to_end([Round(transitions([r], [d]), torch.tensor([e])) for r, d, e in steps])
     rows = zip(
         walks.action, walks.reward, walks.discount, walks.next_observation[:, 0], strict=True
     )
@@ -95,9 +118,11 @@ def test_walks_stop_at_termination_at_truncation_and_at_the_present():
 
 
 def test_a_recent_walk_may_start_with_a_random_action_but_never_runs_into_one():
-    walks = RecentWalks(transitions([0]), 100, torch.device("cpu"))
+    walks = RecentWalks(Replay(100, transitions([0]), torch.device("cpu")))
     for step in range(LONGEST_WALK):
-        walks.add(transitions([step], [1.0]), torch.tensor([False]), torch.tensor([step == 3]))
+        walks.add(
+            Round(transitions([step], [1.0]), torch.tensor([False])), torch.tensor([step == 3])
+        )
     held = walks.replay.contents()
     earned = dict(zip(held.action.tolist(), held.reward.tolist(), strict=True))
     assert (earned[1], earned[2], earned[3]) == (1 + 2, 2, sum(range(3, LONGEST_WALK)))

@@ -1,13 +1,15 @@
 import pytest
 
 from tailwise import InvalidArgument
-from tailwise_training.config import resolve_settings
+from tailwise_training.config import flag_words, given_settings, presets
+from tailwise_training.options import given_flags
+from tailwise_training.settings import SETTINGS
 
 
 def resolve(folder, content, name="run.yaml", **flags):
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return resolve_settings("dpo", path, flags)
+    return SETTINGS["dpo"](**given_settings("dpo", path, flags))
 
 
 @pytest.mark.parametrize(
@@ -36,6 +38,19 @@ def test_a_switch_is_read_as_people_type_it(tmp_path, typed):
     ("content", "message"),
     [
         ("gama: 1", "'gama' is not a setting of dpo. Did you mean 'gamma'"),
+        ("lr: 1", "Did you mean 'learning_rate'"),
+        ("env: CartPole-v1", "goes in the command"),
+        ("env_args: 5", "env_args: got 5"),
+        ("wrappers:\n- TimeLimit:\n  max_episode_steps: 5", "indented past its name"),
+        ("preset: cartpole", "not one of dpo's"),
+        (
+            "a: &a [1, 1]\n"
+            + "".join(
+                f"{'a' * n}: &{'a' * n} [*{'a' * (n - 1)}, *{'a' * (n - 1)}]\n"
+                for n in range(2, 40)
+            ),
+            "over 20,000 values",
+        ),
         ("gamma: 0,99", "gamma: got '0,99'"),
         ("gamma: true", "gamma: got True"),
         ("episode_risk: maybe", "episode_risk: got 'maybe'"),
@@ -55,3 +70,36 @@ def test_a_switch_is_read_as_people_type_it(tmp_path, typed):
 def test_a_doubtful_file_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(InvalidArgument, match=message):
         resolve(tmp_path, content)
+
+
+def test_an_environments_arguments_keep_their_case_and_mean_what_they_say(tmp_path):
+    typed = "Env Args: {slippery: no, Map: 'no', size: 1e-3, seed: None, from: 2020-01-31, a: 1}"
+    wanted = {"slippery": False, "Map": "no", "size": 0.001, "seed": None, "from": "2020-01-31"}
+    assert resolve(tmp_path, typed, env_args={"a": 2}).env_args == wanted | {"a": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.yaml", "wrappers:\n- ClipAction\n- TimeLimit:\n    max_episode_steps: 5"),
+        ("a.json", '{"wrappers": [{"ClipAction": null}, {"TimeLimit": {"max_episode_steps": 5}}]}'),
+        ("a.toml", "wrappers = ['ClipAction', {name = 'TimeLimit', args.max_episode_steps = 5}]"),
+    ],
+)
+def test_wrappers_are_read_in_each_form_and_the_recorded_flags_give_them_again(
+    tmp_path, name, content
+):
+    settings = resolve(tmp_path, content, name, env_args={"map": "no", "sizes": [1, 2.5]})
+    assert [(w.name, w.args) for w in settings.wrappers] == [
+        ("ClipAction", {}),
+        ("TimeLimit", {"max_episode_steps": 5}),
+    ]
+    dumped = settings.model_dump(mode="json", exclude_defaults=True)
+    flags = {key: flag_words(key, value)[1::2] for key, value in dumped.items()}
+    assert resolve(tmp_path, "{}", **given_flags(flags)) == settings
+
+
+@pytest.mark.parametrize(("agent", "preset"), [(a, p) for a in SETTINGS for p in presets(a)])
+def test_a_preset_is_valid_and_gives_way_to_flags(agent, preset):
+    assert given_settings(agent, None, {"preset": preset})["steps"] > 7
+    assert given_settings(agent, None, {"preset": preset.upper(), "steps": 7})["steps"] == 7

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailwise_training.distributions import categorical
 from tailwise_training.distributions.categorical import loss, project
 from tailwise_training.distributions.level import Level
 from tailwise_training.distributions.support import (
@@ -116,3 +117,16 @@ def test_atoms_stop_at_the_best_possible_return_and_stay_there():
     assert support(returns.observations).max() == pytest.approx(100)
     assert better_support(support, returns, (0, 100)) is None
     assert covers(better_support(support, returns, (0, 200)), returns)
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_the_loss_and_its_gradient_are_those_of_its_formula(members):
+    torch.manual_seed(members)
+    logits = (3 * torch.randn(members, 7, 31, dtype=torch.float64)).requires_grad_()
+    target = (4 * torch.randn(7, 31, dtype=torch.float64)).softmax(-1)
+    cdf, wanted = logits.softmax(-1).cumsum(-1)[..., :-1], target.cumsum(-1)[..., :-1]
+    distance = (45 * (cdf - wanted) ** 2 / (cdf * (1 - cdf) + 0.01).detach()).mean(-1)
+    plain = (distance - (target * logits.log_softmax(-1)).sum(-1)).mean()
+    ours = categorical.loss(logits, target, 45)
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, plain)))

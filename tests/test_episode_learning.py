@@ -10,17 +10,14 @@ from benchmarks.episodes import sample
 from benchmarks.variants import Variant, with_rewards
 
 from tailwise import ChanceAbove, CVaR, EpisodeStep, Mean, MeanVariance, VaR, risk
-from tailwise_training import loop
-from tailwise_training.environment import open_envs
+from tailwise_training.environments import open_envs
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.evaluation.statistics import wasserstein
 from tailwise_training.evaluation.summary import summarise
 from tailwise_training.planning import forecasting, learner
 from tailwise_training.planning.grid import Grid
-from tailwise_training.settings import C51Settings
 from tailwise_training.tasks.solver import episode_returns, optimum_value
 from tailwise_training.tasks.tabular import TABULAR_TASKS
-from tailwise_training.training import Training
 from tests import training
 
 learn = partial(training.learn, episode_risk=True)
@@ -75,11 +72,9 @@ def test_a_plan_keeps_what_it_knows_when_its_grid_moves(monkeypatch):
 def test_careful_play_is_in_the_data_where_the_mean_never_goes(planning, least, most):
     """The share of late episodes that took action 0 at every step."""
     env_id = "tests.environments:Detour-v0"
-    settings = C51Settings(gamma=1, steps=24_000, envs=16, device="cpu", episode_risk=planning)
-    with open_envs(env_id, settings.copies) as envs:
-        run = Training("c51", env_id, envs, settings)
-        learnt = loop.run(run.agent, run.collector, settings, run.device, lambda *_: None)
-    last_steps = learnt.replay.contents().observation[-8000:]
+    with training.opened("c51", env_id, gamma=1, steps=24_000, episode_risk=planning) as run:
+        list(run.rounds())
+    last_steps = run.loop.replay.contents().observation[-8000:]
     assert least <= (last_steps[last_steps[:, 0] == 7, 1] == 0).float().mean() <= most
 
 

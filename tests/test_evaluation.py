@@ -15,7 +15,7 @@ from scipy import stats
 from tailwise import ChanceAbove, CVaR, Distribution, Mean, MeanVariance, VaR, load
 from tailwise.bundle import Bundle
 from tailwise.registry import Registry
-from tailwise_training.environment import open_envs
+from tailwise_training.environments import open_envs
 from tailwise_training.evaluation import statistics
 from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.evaluation.sampling import Sample

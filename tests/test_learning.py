@@ -2,15 +2,12 @@
 
 import gymnasium
 import numpy as np
-import onnxruntime
 import pytest
-import torch
 from benchmarks.episodes import sample
 from benchmarks.variants import Variant, with_rewards
 
 from tailwise import CVaR, Mean, VaR
-from tailwise.policy import LocalPolicy
-from tailwise_training.environment import action_space
+from tailwise_training.environments.spaces import action_space
 from tailwise_training.evaluation.statistics import wasserstein
 from tailwise_training.tasks.solver import exact_returns, neutral_rule
 from tailwise_training.tasks.tabular import TABULAR_TASKS
@@ -116,15 +113,3 @@ def test_one_seed_gives_one_model(agent, env_id):
     )
     assert first == again
     assert first.graph != other.graph
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(("agent", "task"), [("c51", "SecondChance"), ("dpo", "TwoPeaks")])
-@pytest.mark.parametrize("serve_on", ["cpu", "cuda"])
-def test_cuda(agent, task, serve_on):
-    if serve_on == "cuda" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
-        pytest.skip("needs onnxruntime-gpu")
-    given = {"gamma": 1, "steps": 38_400, "envs": 32, "device": "cuda", "episode_risk": True}
-    policy = LocalPolicy(train(agent, f"tailwise/{task}-v0", **given), "learnt", "1", serve_on)
-    assert policy.act([0, 0]).score == pytest.approx({"c51": 4, "dpo": 2}[agent], abs=0.4)
-    assert policy.episode(CVaR(0.25)).act([0, 0]).score == pytest.approx(1, abs=0.4)

@@ -1,21 +1,26 @@
-"""Short training runs, with no plan unless one is asked for."""
+"""Short training runs, with no plan and no periodic evaluation unless asked for."""
 
 from functools import cache
 
 from tailwise.policy import LocalPolicy
-from tailwise_training.environment import open_envs
+from tailwise_training.environments import Source
 from tailwise_training.settings import SETTINGS
-from tailwise_training.training import Training
+from tailwise_training.training import open_training
 
-USUAL = {"device": "cpu", "steps": 6000, "envs": 16, "episode_risk": False}
+USUAL = {"device": "cpu", "steps": 6000, "envs": 16, "episode_risk": False, "evaluations": 0}
+
+
+def opened(agent, env, **given):
+    settings = SETTINGS[agent](**USUAL | given)
+    return open_training(agent, Source.given(env, settings.env_args, settings.wrappers), settings)
 
 
 @cache
-def train(agent, env_id, **given):
-    settings = SETTINGS[agent](**USUAL | given)
-    with open_envs(env_id, settings.copies, settings.horizon) as envs:
-        return Training(agent, env_id, envs, settings).run(lambda steps, metrics: None)
+def train(agent, env, **given):
+    with opened(agent, env, **given) as training:
+        list(training.rounds())
+        return training.bundle()
 
 
-def learn(agent, env_id, **given):
-    return LocalPolicy(train(agent, env_id, **given), "learnt", "1")
+def learn(agent, env, **given):
+    return LocalPolicy(train(agent, env, **given), "learnt", "1")

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tailwise.client import Client
 from tailwise.decisions import Decision, Decisions, Description, EpisodeStep
-from tailwise.interface import Objectives
+from tailwise.interface import GivenMask, Objectives, Observation
 from tailwise.objectives import MEAN, Objective, as_objective
 from tailwise.planning import check_for_episodes
 from tailwise.remote import asking
@@ -61,10 +61,10 @@ class AsyncPolicy:
 
     async def act(
         self,
-        observation: ArrayLike,
+        observation: Observation,
         objective: Objective | str = MEAN,
         *,
-        action_mask: ArrayLike | None = None,
+        action_mask: GivenMask = None,
         with_alternatives: bool = False,
         episode: EpisodeStep | None = None,
         step: int | None = None,
@@ -77,10 +77,10 @@ class AsyncPolicy:
 
     async def act_batch(
         self,
-        observations: ArrayLike,
+        observations: Observation,
         objectives: Objectives = MEAN,
         *,
-        action_masks: ArrayLike | None = None,
+        action_masks: GivenMask = None,
         episodes: Sequence[EpisodeStep] | None = None,
         steps: ArrayLike | None = None,
     ) -> Decisions:
@@ -105,10 +105,10 @@ class AsyncEpisode:
 
     async def act(
         self,
-        observation: ArrayLike,
+        observation: Observation,
         reward: SupportsFloat | None = None,
         *,
-        action_mask: ArrayLike | None = None,
+        action_mask: GivenMask = None,
         with_alternatives: bool = False,
     ) -> Decision:
         rest: dict[str, Any] = {"action_mask": action_mask, "with_alternatives": with_alternatives}

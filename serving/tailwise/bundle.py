@@ -11,15 +11,17 @@ from typing import Self
 from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError
 
 from tailwise.errors import BadBundle
+from tailwise.recipes import Recipe
 from tailwise.results import Evaluation
-from tailwise.spaces import Space
+from tailwise.spaces import ActionSpace, Space
 
-FORMAT_VERSION = 2
-# Format 1 is format 2 with no plan, horizon or evaluation.
-READABLE_FORMATS = (1, 2)
+FORMAT_VERSION = 3
+# Each format is the next one without some optional parts.
+READABLE_FORMATS = (1, 2, 3)
 MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
 PLAN = "plan.onnx"
+MASKS = "masks.onnx"
 
 
 class Example(BaseModel, frozen=True):
@@ -52,6 +54,7 @@ class Origin(BaseModel, frozen=True):
     command: str
     settings: dict[str, JsonValue]
     libraries: dict[str, str]
+    recipe: Recipe = Recipe()
 
 
 class _Versioned(BaseModel, frozen=True):
@@ -60,7 +63,7 @@ class _Versioned(BaseModel, frozen=True):
 
 class Manifest(_Versioned, frozen=True):
     observation_space: Space
-    action_space: Space
+    action_space: ActionSpace
     discount: float = Field(ge=0, le=1)
     atoms: PositiveInt
     objectives: tuple[str, ...]
@@ -71,6 +74,7 @@ class Manifest(_Versioned, frozen=True):
     horizon: PositiveInt | None = None
     plan: PlanManifest | None = None
     evaluation: Evaluation | None = None
+    masked: bool = False
 
     @property
     def episode_objectives(self) -> tuple[str, ...]:
@@ -82,6 +86,7 @@ class Bundle:
     manifest: Manifest
     graph: bytes
     plan: bytes | None = None
+    masks: bytes | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -108,7 +113,8 @@ class Bundle:
             first = error.errors()[0]
             fault = ": ".join([*map(str, first["loc"]), first["msg"]])
             raise BadBundle(f"{MANIFEST} is damaged ({fault}). Copy the bundle again.") from None
-        bundle = cls(manifest, read(GRAPH), read(PLAN) if manifest.plan else None)
+        graph, plan = read(GRAPH), read(PLAN) if manifest.plan else None
+        bundle = cls(manifest, graph, plan, read(MASKS) if manifest.masked else None)
         for name, content in bundle._graphs().items():
             if checksum(content) != manifest.checksums.get(name):
                 raise BadBundle(f"{name} does not match its checksum. Copy the bundle again.")
@@ -119,7 +125,8 @@ class Bundle:
         return self._graphs() | {MANIFEST: text.encode()}
 
     def _graphs(self) -> dict[str, bytes]:
-        return {GRAPH: self.graph} | ({} if self.plan is None else {PLAN: self.plan})
+        graphs = {GRAPH: self.graph, PLAN: self.plan, MASKS: self.masks}
+        return {name: content for name, content in graphs.items() if content is not None}
 
     def write(self, folder: Path) -> None:
         """Create the folder whole or not at all. One that holds files is never replaced."""

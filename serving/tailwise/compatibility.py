@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tailwise.bundle import Manifest
-from tailwise.spaces import Box, Space
+from tailwise.spaces import Box, Composite, Space
 
 
 def differences(live: Manifest, candidate: Manifest) -> str:
@@ -13,6 +13,9 @@ def differences(live: Manifest, candidate: Manifest) -> str:
 
 def observed_form(space: Space) -> str:
     """An observation's bounds in a bundle are only the range that training saw."""
+    if isinstance(space, Composite):
+        parts = list(map(observed_form, space.parts))
+        return repr(dict(zip(space.keys, parts, strict=True)) if space.keys else tuple(parts))
     return f"shape {space.shape}" if isinstance(space, Box) else repr(space)
 
 

@@ -12,13 +12,14 @@ from pydantic import BaseModel
 
 from tailwise import risk
 from tailwise.objectives import MEAN, Objective, as_objective
+from tailwise.recipes import Recipe
 from tailwise.results import Evaluation
-from tailwise.spaces import Space
+from tailwise.spaces import ActionSpace, Space
 
 Floats: TypeAlias = NDArray[np.float32]
 Doubles: TypeAlias = NDArray[np.float64]
 # Ready for the environment's step().
-Action: TypeAlias = int | Floats
+Action: TypeAlias = int | NDArray[Any]
 
 
 @dataclass(slots=True, eq=False)
@@ -104,11 +105,10 @@ class Decisions:
         return len(self.scores)
 
     def __iter__(self) -> Iterator[Decision]:
-        discrete = self.actions.dtype.kind == "i"
         return map(
             Decision,
             self.actions.tolist()
-            if discrete
+            if self._is_discrete
             else (self.actions[row, ...] for row in range(len(self))),
             map(Distribution, self.values, self.probabilities),
             self.scores.tolist(),
@@ -122,7 +122,7 @@ class Decisions:
     def __getitem__(self, row: int) -> Decision:
         action = self.actions[operator.index(row), ...]
         return Decision(
-            int(action) if action.dtype.kind == "i" else action,
+            int(action) if self._is_discrete else action,
             Distribution(self.values[row], self.probabilities[row]),
             float(self.scores[row]),
             self.model,
@@ -130,6 +130,10 @@ class Decisions:
             self.discount,
             progress=self.progress[row] if self.progress else None,
         )
+
+    @property
+    def _is_discrete(self) -> bool:
+        return self.actions.dtype.kind == "i" and self.actions.ndim == 1
 
 
 class Description(BaseModel, frozen=True):
@@ -142,10 +146,13 @@ class Description(BaseModel, frozen=True):
     environment: str
     discount: float
     observation_space: Space
-    action_space: Space
+    action_space: ActionSpace
     atoms: int
     objectives: tuple[str, ...]
     # None of them if it was trained without a plan.
     episode_objectives: tuple[str, ...] = ()
     horizon: int | None = None
     evaluation: Evaluation | None = None
+    recipe: Recipe = Recipe()
+    # Whether it was trained under the environment's own masks.
+    masked: bool = False

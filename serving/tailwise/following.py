@@ -7,7 +7,8 @@ import numpy as np
 from tailwise import risk
 from tailwise.bundle import Manifest
 from tailwise.decisions import Doubles, Floats
-from tailwise.inputs import Mask, for_each_row
+from tailwise.inputs import for_each_row
+from tailwise.masks import Mask
 from tailwise.objectives import MEAN, ChanceAbove, CVaR, MeanVariance, Objective
 from tailwise.planning import FAR, plan_inputs
 from tailwise.runtime import PlanRuntime

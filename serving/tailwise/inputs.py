@@ -11,35 +11,11 @@ from tailwise.decisions import EpisodeStep, Floats
 from tailwise.errors import InvalidArgument, ResourceExhausted
 from tailwise.interface import Objectives
 from tailwise.objectives import MEAN, Objective, as_objective
-from tailwise.spaces import Box, Discrete, Space
 
 MAX_ROWS = 100_000
 LARGEST_REWARD = float(np.finfo(np.float32).max)
 
-Mask = NDArray[np.bool_]
 Given = TypeVar("Given")
-
-
-def one_observation(observation: ArrayLike, space: Space) -> Floats:
-    """As [1, size]."""
-    array = as_floats(observation, "observation")
-    if not _fits(array.shape, space):
-        came = f"{array.size} values" if array.ndim < 2 else f"shape {array.shape}"
-        raise InvalidArgument(f"observation: got {came}, want {_wanted(space)}")
-    return _checked_values(array.reshape(1, -1), space, "observation[{column}]")
-
-
-def many_observations(observations: ArrayLike, space: Space) -> Floats:
-    """As [rows, size]."""
-    array = as_floats(observations, "observations")
-    if array.size == 0 or array.ndim == 0 or not _fits(array.shape[1:], space):
-        raise InvalidArgument(
-            f"observations: got shape {array.shape}, want one or more rows of {_wanted(space)}"
-        )
-    check_rows(len(array))
-    return _checked_values(
-        array.reshape(len(array), -1), space, "observations, row {row}, value {column}"
-    )
 
 
 def check_rows(rows: int, most: int = MAX_ROWS) -> None:
@@ -143,71 +119,15 @@ def checked_steps(
     return np.broadcast_to(array, (rows or 1, 1))
 
 
-def checked_masks(masks: ArrayLike | None, space: Space, rows: int | None = None) -> Mask | None:
-    """As [rows, actions], or None where all is allowed. Without `rows` it is a single mask."""
-    if masks is None:
-        return None
-    field = "action_mask" if rows is None else "action_masks"
-    array = as_floats(masks, field)
-    if array.size == 0:
-        return None
-    if isinstance(space, Box):
-        raise InvalidArgument(f"{field}: got {array.size} flags, want none: actions are continuous")
-    count = (rows or 1) * space.n
-    if array.shape not in ((count,), (rows or 1, space.n)):
-        came = f"{array.size} flags" if array.ndim < 2 else f"shape {array.shape}"
-        each = "one per action" if rows is None else f"{rows} rows of {space.n} actions"
-        raise InvalidArgument(f"{field}: got {came}, want {count} flags: {each}")
-    allowed = array.astype(np.bool_)
-    if (allowed != array).any():
-        raise InvalidArgument(
-            f"{field}: got {array[allowed != array][0]:g}, want true or false for each action"
-        )
-    allowed = allowed.reshape(-1, space.n)
-    possible = allowed.any(1)
-    if not possible.all():
-        place = field if rows is None else f"{field}, row {possible.argmin()}"
-        raise InvalidArgument(f"{place}: got all false, want at least one allowed action")
-    return allowed
-
-
 def all_finite(array: NDArray[Any]) -> bool:
     # The sum of squares is the quickest test, but it may overflow.
     return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
 
 
-def as_floats(given: ArrayLike, field: str) -> Floats:
+def as_floats(given: Any, field: str, dtype: Any = np.float32) -> Floats:
     try:
-        return np.asarray(given, np.float32)
+        return np.asarray(given, dtype)
     except (TypeError, ValueError, OverflowError):
         raise InvalidArgument(
             f"{field}: got {given!r:.80}, want numbers, in rows of equal length"
         ) from None
-
-
-def _fits(shape: tuple[int, ...], space: Space) -> bool:
-    if len(shape) < 2:
-        return (shape[0] if shape else 1) == space.size
-    return isinstance(space, Box) and shape == space.shape
-
-
-def _wanted(space: Space) -> str:
-    if isinstance(space, Discrete):
-        return "1 whole number"
-    return f"{space.size} values" + (f", flat or in shape {space.shape}" * (len(space.shape) > 1))
-
-
-def _checked_values(rows: Floats, space: Space, place: str) -> Floats:
-    if isinstance(space, Discrete):
-        last = space.start + space.n - 1
-        good = (rows >= space.start) & (rows <= last) & (rows == rows.round())
-        wanted = f"a whole number from {space.start} to {last}"
-    elif all_finite(rows):
-        return rows
-    else:
-        good, wanted = np.isfinite(rows), "a finite number within float32's range"
-    if np.count_nonzero(good) < good.size:
-        row, column = np.argwhere(~good)[0]
-        where = place.format(row=row, column=column)
-        raise InvalidArgument(f"{where}: got {rows[row, column]:.9g}, want {wanted}")
-    return rows

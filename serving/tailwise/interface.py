@@ -1,7 +1,7 @@
 """The one interface of a policy, in-process or remote."""
 
-from collections.abc import Sequence
-from typing import Protocol, SupportsFloat, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, SupportsFloat, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -9,6 +9,9 @@ from tailwise.decisions import Decision, Decisions, Description, EpisodeStep
 from tailwise.objectives import MEAN, Objective, as_objective
 from tailwise.planning import check_for_episodes
 
+# As an environment gives them: a Dict or a Tuple may come in its parts.
+Observation: TypeAlias = ArrayLike | Mapping[Any, Any] | Sequence[Any]
+GivenMask: TypeAlias = ArrayLike | Sequence[Any] | None
 Objectives: TypeAlias = Objective | str | Sequence[Objective | str]
 
 
@@ -19,10 +22,10 @@ class Policy(Protocol):
 
     def act(
         self,
-        observation: ArrayLike,
+        observation: Observation,
         objective: Objective | str = MEAN,
         *,
-        action_mask: ArrayLike | None = None,
+        action_mask: GivenMask = None,
         with_alternatives: bool = False,
         episode: EpisodeStep | None = None,
         step: int | None = None,
@@ -34,10 +37,10 @@ class Policy(Protocol):
 
     def act_batch(
         self,
-        observations: ArrayLike,
+        observations: Observation,
         objectives: Objectives = MEAN,
         *,
-        action_masks: ArrayLike | None = None,
+        action_masks: GivenMask = None,
         episodes: Sequence[EpisodeStep] | None = None,
         steps: ArrayLike | None = None,
     ) -> Decisions:
@@ -55,10 +58,10 @@ class Episode:
 
     def act(
         self,
-        observation: ArrayLike,
+        observation: Observation,
         reward: SupportsFloat | None = None,
         *,
-        action_mask: ArrayLike | None = None,
+        action_mask: GivenMask = None,
         with_alternatives: bool = False,
     ) -> Decision:
         """`reward` is what the previous action earned, so the first step has none."""

@@ -21,12 +21,13 @@ from tailwise.decisions import (
     Progress,
 )
 from tailwise.following import PlanFollower
-from tailwise.inputs import Mask
-from tailwise.interface import Objectives, Policy
+from tailwise.interface import GivenMask, Objectives, Observation, Policy
+from tailwise.masks import Mask, checked_masks
 from tailwise.objectives import MEAN, Objective, as_objective
+from tailwise.observations import many_observations, one_observation
 from tailwise.planning import no_plan
-from tailwise.runtime import Device, PlanRuntime, Runtime
-from tailwise.spaces import Discrete
+from tailwise.runtime import Device, MaskRuntime, PlanRuntime, Runtime
+from tailwise.spaces import Box, Discrete
 from tailwise.weighing import PART_ATOMS, Weighed, Weigher
 
 # A batch is weighed in parts, which bounds memory and fits the cache. A part has several rows
@@ -47,6 +48,10 @@ class LocalPolicy(Policy):
         if bundle.plan is not None:
             runtime = PlanRuntime(bundle.plan, device)
             self._plan = PlanFollower(runtime, self.manifest, name, self._plain)
+        self._usual_masks = None
+        if bundle.masks is not None:
+            self._usual_masks = MaskRuntime(bundle.masks, device)
+            self._usual_masks.check(self.manifest)
         self._observations = self.manifest.observation_space
         self._actions = self.manifest.action_space
         self._horizon = self.manifest.horizon
@@ -56,20 +61,21 @@ class LocalPolicy(Policy):
 
     def act(
         self,
-        observation: ArrayLike,
+        observation: Observation,
         objective: Objective | str = MEAN,
         *,
-        action_mask: ArrayLike | None = None,
+        action_mask: GivenMask = None,
         with_alternatives: bool = False,
         episode: EpisodeStep | None = None,
         step: int | None = None,
     ) -> Decision:
-        row = inputs.one_observation(observation, self._observations)
-        mask = inputs.checked_masks(action_mask, self._actions)
+        row = one_observation(observation, self._observations)
+        mask = checked_masks(action_mask, self._actions)
         asked = as_objective(objective)
         counts = inputs.checked_steps(step, self._horizon, None, episode is not None)
         if counts is not None:
             row = np.hstack([row, counts])
+        mask = self._allowed(row, mask)
         if episode is None:
             weighed = self._plain.weigh(row, [asked], mask)
         else:
@@ -84,18 +90,18 @@ class LocalPolicy(Policy):
 
     def act_batch(
         self,
-        observations: ArrayLike,
+        observations: Observation,
         objectives: Objectives = MEAN,
         *,
-        action_masks: ArrayLike | None = None,
+        action_masks: GivenMask = None,
         episodes: Sequence[EpisodeStep] | None = None,
         steps: ArrayLike | None = None,
         before_part: Callable[[], None] = lambda: None,
     ) -> Decisions:
         """`before_part` may raise, to give up a batch that nobody waits for any more."""
-        rows = inputs.many_observations(observations, self._observations)
+        rows = many_observations(observations, self._observations)
         asked = inputs.many_objectives(objectives, len(rows))
-        masks = inputs.checked_masks(action_masks, self._actions, len(rows))
+        masks = checked_masks(action_masks, self._actions, len(rows))
         episodes = inputs.many_episodes(episodes, len(rows))
         counts = inputs.checked_steps(steps, self._horizon, len(rows), bool(episodes))
         if counts is not None:
@@ -110,7 +116,7 @@ class LocalPolicy(Policy):
             given = (
                 rows[part],
                 asked if len(asked) == 1 else asked[part],
-                None if masks is None else masks[part],
+                self._allowed(rows[part], None if masks is None else masks[part]),
             )
             weighed = plan.weigh(*given, standings[part]) if episodes else self._plain.weigh(*given)
             parts.append(self._chosen(weighed))
@@ -126,6 +132,8 @@ class LocalPolicy(Policy):
             aliases=self.aliases,
             agent=self.manifest.origin.agent,
             environment=self.manifest.origin.environment,
+            recipe=self.manifest.origin.recipe,
+            masked=self.manifest.masked,
             discount=self.manifest.discount,
             observation_space=self._observations,
             action_space=self._actions,
@@ -135,6 +143,14 @@ class LocalPolicy(Policy):
             horizon=self._horizon,
             evaluation=self.manifest.evaluation,
         )
+
+    def _allowed(self, rows: Floats, masks: Mask | None) -> Mask | None:
+        """As [rows, actions]. What training never allowed in a state has no true forecast there."""
+        if masks is None and self._usual_masks:
+            return self._usual_masks.allowed(rows)
+        if masks is None or isinstance(self._actions, Box):
+            return None
+        return self._actions.allowed_by(masks)
 
     def _follower(self) -> PlanFollower:
         if self._plan is None:
@@ -147,8 +163,11 @@ class LocalPolicy(Policy):
         distribution = Distribution(values, weighed.probabilities[0, index])
         if isinstance(self._actions, Discrete):
             return self._actions.start + index, distribution, weighed.scores.item(index)
-        assert weighed.proposals is not None
-        action = weighed.proposals[0, index].reshape(self._actions.shape)
+        if isinstance(self._actions, Box):
+            assert weighed.proposals is not None
+            action = weighed.proposals[0, index].reshape(self._actions.shape)
+        else:
+            (action,) = self._actions.values_at(np.array([index]))
         return action, distribution, weighed.scores.item(index)
 
     def _alternatives(self, weighed: Weighed, mask: Mask | None) -> tuple[Alternative, ...]:
@@ -161,8 +180,8 @@ class LocalPolicy(Policy):
 
     def _chosen(self, weighed: Weighed) -> tuple[NDArray[Any], Floats, Floats, Doubles]:
         """The best action of every row."""
-        if isinstance(self._actions, Discrete):
-            return weighed.best + self._actions.start, *weighed.of_best()
+        if not isinstance(self._actions, Box):
+            return self._actions.values_at(weighed.best), *weighed.of_best()
         assert weighed.proposals is not None
         actions = weighed.proposals[np.arange(len(weighed.best)), weighed.best]
         return actions.reshape(-1, *self._actions.shape), *weighed.of_best()

@@ -11,7 +11,7 @@ from tailwise.decisions import Decisions, EpisodeStep, Floats
 from tailwise.errors import BadBundle
 from tailwise.objectives import MEAN, ChanceAbove, CVaR, MeanVariance, VaR
 from tailwise.policy import LocalPolicy
-from tailwise.spaces import Box, Space
+from tailwise.spaces import ActionSpace, Box, Space
 
 ROWS = 256
 # Large observations, and many actions, get fewer rows.
@@ -74,13 +74,13 @@ def probe(policy: LocalPolicy) -> Costs:
 def _observations(space: Space, random: np.random.Generator, most: int) -> Floats:
     """Both ends of the range, and draws from between."""
     count = max(min(MOST_NUMBERS // space.size, most, ROWS), len(_OBJECTIVES))
-    if isinstance(space, Box):
-        drawn = random.uniform(space.low, space.high, (count - 2, space.size))
-        return np.vstack([space.low, space.high, drawn]).astype(np.float32)
-    return np.linspace([space.start], [space.start + space.n - 1], count, dtype=np.float32).round()
+    columns = space.columns
+    drawn = random.uniform(columns.low, columns.high, (count - 2, space.size))
+    rows = np.vstack([columns.low, columns.high, drawn])
+    return np.where(columns.whole, rows.round(), rows).astype(np.float32)
 
 
-def _check(decisions: Decisions, actions: Space) -> None:
+def _check(decisions: Decisions, actions: ActionSpace) -> None:
     masses = decisions.probabilities
     if not ((masses >= 0).all() and np.allclose(masses.sum(1), 1, atol=1e-3)):
         raise ValueError("its probabilities are negative, or do not sum to 1")

@@ -12,6 +12,7 @@ from mlflow.types import ParamSchema, ParamSpec
 from tailwise.errors import InvalidArgument
 from tailwise.objectives import parse_objective
 from tailwise.sources import load
+from tailwise.spaces import Composite
 
 # MLflow wants a default for each parameter, and has no None.
 _NO_STEP = -1
@@ -33,10 +34,8 @@ class Decider:
         """One decision for each row of observations."""
         given = params or {}
         objective, step = parse_objective(given.get("objective", "mean")), given.get("step")
-        if isinstance(model_input, dict):
-            raise InvalidArgument("observations: got a dict, want an array or a DataFrame of rows")
         batch = self._policy.act_batch(
-            np.asarray(model_input), objective, steps=None if step == _NO_STEP else step
+            self._rows(model_input), objective, steps=None if step == _NO_STEP else step
         )
         columns = {
             "action": batch.actions.tolist(),
@@ -48,6 +47,17 @@ class Decider:
         }
         index = model_input.index if isinstance(model_input, pandas.DataFrame) else None
         return pandas.DataFrame(columns, index)
+
+    def _rows(self, given: Any) -> Any:
+        """A Dict's parts go by name, so that the order of a frame's columns cannot swap them."""
+        space = self._policy.describe().observation_space
+        keyed = isinstance(space, Composite) and bool(space.keys)
+        if isinstance(given, pandas.DataFrame):
+            named = keyed and all(isinstance(column, str) for column in given.columns)
+            return given.to_dict("records") if named else np.asarray(given)
+        if isinstance(given, dict) and not keyed:
+            raise InvalidArgument("observations: got a dict, want an array or a DataFrame of rows")
+        return given
 
 
 # The name that MLflow calls. Registered versions depend on it, and on this module's.

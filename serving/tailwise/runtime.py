@@ -13,7 +13,7 @@ from tailwise import risk
 from tailwise.bundle import Example, Manifest
 from tailwise.decisions import Doubles, Floats
 from tailwise.errors import BadBundle, InvalidArgument
-from tailwise.spaces import Box, Discrete, Space
+from tailwise.spaces import ActionSpace, Box
 
 Device = Literal["cpu", "cuda"]
 
@@ -23,6 +23,8 @@ OUTPUTS = ["values", "probabilities", "actions"]
 
 # Between runtimes: on cumulative probabilities; on values and actions, as a share of their range.
 TOLERANCE = 1e-3
+# With no mask, an action is left out if it was allowed under this share as often as another.
+SELDOM = 0.1
 
 _MISMATCH = "It is not the model that the manifest describes. Copy or train it again."
 _OUTSIDE_WEIGHTS = "session.model_external_initializers_file_folder_path"
@@ -54,16 +56,16 @@ class Runtime:
             self._compare(outputs, manifest.examples, manifest.action_space, manifest.atoms)
 
     @staticmethod
-    def steady(actions: Space) -> slice:
+    def steady(actions: ActionSpace) -> slice:
         """The weighed actions whose outputs rounding cannot change much."""
         return slice(None)
 
     def _compare(
-        self, outputs: list[Floats], examples: Sequence[Example], space: Space, atoms: int
+        self, outputs: list[Floats], examples: Sequence[Example], space: ActionSpace, atoms: int
     ) -> None:
         values, probabilities, *proposals = outputs
         wanted = np.array([(example.means, example.deviations) for example in examples])
-        weighed = len(examples), space.n if isinstance(space, Discrete) else wanted.shape[-1]
+        weighed = len(examples), wanted.shape[-1] if isinstance(space, Box) else space.count
         lengths = [atoms] + [space.size] * isinstance(space, Box)
         shapes = [output.shape for output in (probabilities, *proposals)]
         if shapes != [(*weighed, length) for length in lengths]:
@@ -97,9 +99,26 @@ class PlanRuntime(Runtime):
                 raise BadBundle(f"the plan misses the costs of a stored example. {_MISMATCH}")
 
     @staticmethod
-    def steady(actions: Space) -> slice:
+    def steady(actions: ActionSpace) -> slice:
         # The first Box action is the best of several for the mean, and those often nearly tie.
         return slice(isinstance(actions, Box), None)
+
+
+class MaskRuntime(Runtime):
+    """Runs the graph of how often training allowed each action in a state."""
+
+    outputs: ClassVar[list[str]] = ["chances"]
+
+    def allowed(self, observations: Floats) -> NDArray[np.bool_]:
+        (chances,) = self.run(observations)
+        usual: NDArray[np.bool_] = ~(chances < SELDOM * chances.max(1, keepdims=True))
+        return usual
+
+    def check(self, manifest: Manifest) -> None:
+        with _on_examples():
+            rows = _observations(manifest, manifest.examples)
+            if self.allowed(rows).shape != (len(rows), len(manifest.examples[0].means)):
+                raise BadBundle(f"the masks are of another length. {_MISMATCH}")
 
 
 def _observations(manifest: Manifest, examples: Sequence[Example]) -> Floats:

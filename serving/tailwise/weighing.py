@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from tailwise import risk
 from tailwise.decisions import Doubles, Floats, Progress
 from tailwise.errors import TailwiseError
-from tailwise.inputs import Mask, all_finite
+from tailwise.inputs import all_finite
+from tailwise.masks import Mask
 from tailwise.objectives import Objective
 from tailwise.runtime import Runtime
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
+from numpy.typing import NDArray
 
 from tailwise.decisions import (
     Action,
@@ -23,13 +24,16 @@ from tailwise.errors import FailedPrecondition, InvalidArgument
 from tailwise.framing import field, packed
 from tailwise.inputs import checked_episode
 from tailwise.objectives import KINDS, Objective
-from tailwise.spaces import Box, Discrete, Space
+from tailwise.recipes import Recipe
+from tailwise.spaces import ActionSpace, Box, Composite, Discrete, Leaf, MultiDiscrete, Space
 from tailwise.v1 import policy_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["PolicyService"].full_name
 
 _KINDS = {kind.wire_field: kind for kind in KINDS}
 _FEW = 64
+_SPACES = "observation_space", "action_space"
+_LEAVES: dict[str, type[Leaf]] = {"discrete": Discrete, "multi_discrete": MultiDiscrete, "box": Box}
 _Response, _Batch = pb.ActResponse, pb.ActBatchResponse
 
 
@@ -82,7 +86,7 @@ def encode_decision(decision: Decision) -> bytes:
     return b"".join([_with_option(response, decision), *others])
 
 
-def decode_decision(response: pb.ActResponse, actions: Space) -> Decision:
+def decode_decision(response: pb.ActResponse, actions: ActionSpace) -> Decision:
     return Decision(
         *_option(response, actions),
         response.model,
@@ -103,7 +107,7 @@ def encode_decisions(decisions: Decisions) -> bytes:
         discount=decisions.discount,
         progress=map(_encode_progress, decisions.progress),
         versions=decisions.versions,
-        discrete_actions=decisions.actions.tolist() if discrete else None,
+        discrete_actions=decisions.actions.ravel().tolist() if discrete else None,
     )
     parts = [
         response.SerializeToString(),
@@ -115,13 +119,10 @@ def encode_decisions(decisions: Decisions) -> bytes:
     return b"".join(parts)
 
 
-def decode_decisions(response: pb.ActBatchResponse, actions: Space) -> Decisions:
+def decode_decisions(response: pb.ActBatchResponse, actions: ActionSpace) -> Decisions:
     shape = len(response.scores), response.atoms
-    _check_actions(len(response.continuous_actions) / shape[0], actions)
     return Decisions(
-        np.array(response.discrete_actions, np.int64)
-        if isinstance(actions, Discrete)
-        else floats(response.continuous_actions).reshape(-1, *actions.shape),
+        _actions(response.discrete_actions, response.continuous_actions, actions, shape[0]),
         _all_rows(floats(response.values), shape),
         _all_rows(floats(response.probabilities), shape),
         np.array(response.scores, np.float64),
@@ -134,22 +135,38 @@ def decode_decisions(response: pb.ActBatchResponse, actions: Space) -> Decisions
 
 
 def encode_description(description: Description) -> pb.ModelDescription:
-    fields = description.model_dump()
-    for role in "observation_space", "action_space":
-        kind = fields[role].pop("kind")
-        fields[role] = {kind: fields[role]}
+    fields = description.model_dump(exclude=set(_SPACES))
+    fields |= {role: _encode_space(getattr(description, role)) for role in _SPACES}
+    fields["recipe"] = description.recipe.model_dump_json()
     return pb.ModelDescription(**fields)
 
 
 def decode_description(message: pb.ModelDescription) -> Description:
     fields = {name: getattr(message, name) for name in Description.model_fields}
-    for role in "observation_space", "action_space":
-        kind = fields[role].WhichOneof("kind")
-        space = Discrete if kind == "discrete" else Box
-        fields[role] = space.model_validate(getattr(fields[role], kind), from_attributes=True)
+    fields |= {role: _decode_space(fields[role]) for role in _SPACES}
     fields["horizon"] = message.horizon or None
     fields["evaluation"] = _as_dict(message.evaluation) if message.HasField("evaluation") else None
+    fields["recipe"] = Recipe.model_validate_json(message.recipe or "{}")
     return Description(**fields)
+
+
+def _encode_space(space: Space) -> pb.Space:
+    fields = space.model_dump(exclude={"kind", "parts"})
+    if isinstance(space, Composite):
+        fields["parts"] = map(_encode_space, space.parts)
+    of_kind: dict[str, Any] = {space.kind: fields}
+    return pb.Space(**of_kind)
+
+
+def _decode_space(message: pb.Space) -> Space:
+    if (kind := message.WhichOneof("kind")) is None:
+        raise FailedPrecondition(
+            "the model has a space that this client does not know. Upgrade it."
+        )
+    if kind == "composite":
+        parts = tuple(map(_decode_space, message.composite.parts))
+        return Composite(parts=parts, keys=tuple(message.composite.keys))
+    return _LEAVES[kind].model_validate(getattr(message, kind), from_attributes=True)
 
 
 def _as_dict(message: Message) -> dict[str, Any]:
@@ -171,6 +188,8 @@ def _with_option(message: pb.ActResponse | pb.Alternative, option: Decision | Al
     message.score, action, given = option.score, b"", option.distribution
     if isinstance(option.action, int):
         message.action.discrete = option.action
+    elif option.action.dtype.kind == "i":
+        message.action.multi_discrete.extend(option.action.ravel().tolist())
     else:
         numbers = packed(pb.Action.CONTINUOUS_FIELD_NUMBER, option.action)
         action = field(message.ACTION_FIELD_NUMBER, numbers)
@@ -185,23 +204,26 @@ def _once_if_shared(rows: Floats) -> Floats:
 
 
 def _option(
-    message: pb.ActResponse | pb.Alternative, actions: Space
+    message: pb.ActResponse | pb.Alternative, actions: ActionSpace
 ) -> tuple[Action, Distribution, float]:
-    _check_actions(len(message.action.continuous), actions)
+    taken, given = message.action, message.distribution
     action: Action = (
-        message.action.discrete
-        if isinstance(actions, Discrete)
-        else floats(message.action.continuous).reshape(actions.shape)
+        taken.discrete
+        if isinstance(actions, Discrete) and taken.HasField("discrete")
+        else _actions(taken.multi_discrete, taken.continuous, actions, 1)[0, ...]
     )
-    given = message.distribution
     return action, Distribution(floats(given.values), floats(given.probabilities)), message.score
 
 
-def _check_actions(numbers: float, actions: Space) -> None:
-    if numbers != (0 if isinstance(actions, Discrete) else actions.size):
+def _actions(
+    whole: Sequence[int], continuous: Sequence[float], space: ActionSpace, rows: int
+) -> NDArray[Any]:
+    numbers = floats(continuous) if isinstance(space, Box) else np.array(whole, np.int64)
+    if numbers.size != rows * space.size:
         raise FailedPrecondition(
             "the server has restarted with a model whose actions differ. Get a new client.policy()."
         )
+    return numbers.reshape(rows, *space.shape)
 
 
 def _all_rows(flat: Floats, shape: tuple[int, int]) -> Floats:

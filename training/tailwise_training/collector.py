@@ -1,104 +1,157 @@
 """Steps the environments, and turns what they give into checked transitions."""
 
-from typing import Any
+from collections import deque
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tailwise.errors import InvalidArgument, TailwiseError
-from tailwise.spaces import Discrete
-from tailwise_training.agents.encoder import Timed
-from tailwise_training.environment import action_space, blame, observation_space, to_bounds
+from tailwise.errors import InvalidArgument
+from tailwise_training.archive import State
+from tailwise_training.environments import Copies, Seen, blame
+from tailwise_training.environments.copies import Taken
 from tailwise_training.planning.explorer import PLANNED
 from tailwise_training.replay import Transitions
 from tailwise_training.settings import Settings
+from tailwise_training.translation import Translator
+
+# A resumed run plays each open episode again, up to this many steps of it.
+LONGEST_RETRACE = 2000
+
+
+class Round(NamedTuple):
+    """A row for each copy."""
+
+    transitions: Transitions
+    ended: Tensor
+    # Which rows are transitions, unless all are. Some vector environments take a step to reset.
+    real: Tensor | None = None
+
+    def learnable(self) -> Transitions:
+        return self.transitions if self.real is None else self.transitions.select(self.real)
 
 
 class Collector:
-    def __init__(self, envs: VectorEnv[Any, Any, Any], env_id: str, settings: Settings) -> None:
-        self.observation_space = observation_space(envs.single_observation_space)
-        self.action_space = action_space(envs.single_action_space)
-        self._timed = settings.horizon is not None
-        self.observed = Timed(self.observation_space) if self._timed else self.observation_space
-        self.steps = 0
-        self.episodes = self.longest_episode = 0
-        # Steps into each copy's present episode.
-        self.ages = np.zeros(envs.num_envs, np.int64)
-        self._envs = envs
-        self._env_id = env_id
-        self._gamma = settings.gamma
-        self._totals = np.zeros(envs.num_envs)
+    def __init__(self, envs: Copies, settings: Settings) -> None:
+        self.envs, self.translator = envs, Translator(envs, settings.horizon)
+        self.steps = self.episodes = self.longest_episode = 0
+        self._gamma, self._seed = settings.gamma, settings.seed
+        self._rows = np.arange(envs.count)
         # These explore least and act for the mean, so their returns are nearest to the served ones.
-        self._reported = np.arange(envs.num_envs) < envs.num_envs / 3
+        self._reported = self._rows < envs.count / 3
         self._reported[PLANNED] = False
         self._finished: list[float] = []
-        # Consecutive seeds would give neighbouring runs nearly the same environments.
-        seeds = np.random.SeedSequence(settings.seed).generate_state(envs.num_envs).tolist()
-        with blame(env_id):
-            first, _ = envs.reset(seed=seeds)
-        self.observations = self.checked_observations(first, self.ages)
+        self._taken: deque[Taken] = deque(maxlen=LONGEST_RETRACE)
+        self._real: NDArray[np.bool_] | None = None
+        self._begin()
 
-    def step(self, actions: Tensor) -> tuple[Transitions, Tensor]:
-        """One transition from each environment, and which of them ended an episode."""
-        for_envs = self.for_envs(actions)
-        with blame(self._env_id):
-            after, rewards, terminated, truncated, info = self._envs.step(for_envs)
-        self.steps += self._envs.num_envs
-        ended = terminated | truncated
-        if self._gamma == 1 and (truncated & ~terminated).any():
-            raise InvalidArgument(
-                f"{self._env_id} truncated an episode, and with --gamma 1 the return beyond that "
-                "point has no finite value. Use a discount such as --gamma 0.99; or, if the time "
-                "limit is part of the task, end the return there with "
-                f"--horizon {self.ages[truncated & ~terminated].min() + 1}."
-            )
+    def step(self, actions: Tensor) -> Round:
+        for_envs, before, masks = self.translator.for_envs(actions), self.observations, self.masks
+        self._taken.append((for_envs, self.seen.masks))
+        with blame(self.envs.name):
+            seen, rewards, terminated, truncated = self.envs.step(for_envs.copy(), self._rows)
+        self.steps += len(rewards)
         self.ages += 1
-        before = self.observations
-        self.observations = self.checked_observations(after, self.ages * ~ended)
-        reached = self.observations
-        if ended.any():
-            # `after` already holds the next episode's first observation there.
-            reached = reached.clone()
-            final = np.stack(info["final_obs"][ended])
-            reached[ended] = self.checked_observations(final, self.ages[ended])
-        checked_rewards = self._finite(rewards, "reward")
         self._totals += rewards
-        self._finished += self._totals[ended & self._reported].tolist()
-        self._totals[ended] = 0
-        self.episodes += int(ended.sum())
-        self.longest_episode = int(self.ages.max(initial=self.longest_episode, where=ended))
-        self.ages[ended] = 0
-        discounts = torch.from_numpy(~terminated) * self._gamma
-        transitions = Transitions(before, actions, checked_rewards, discounts.float(), reached)
-        return transitions, torch.from_numpy(ended)
+        ended, real = terminated | truncated, self._real
+        self._see(seen, ended)
+        discounts = np.where(terminated, np.float32(0), np.float32(self._gamma))
+        paid = self.translator.rewards(rewards, self.steps), torch.from_numpy(discounts)
+        transitions = Transitions(before, actions, *paid, self.observations, masks, self.masks)
+        self._real = None
+        if real is not None:
+            self.ages[~real] = self._totals[~real] = 0
+        if ended.any():
+            self._check_cut(truncated & ~terminated)
+            self._restart(ended)
+        if real is None:
+            return Round(transitions, torch.from_numpy(ended))
+        return Round(transitions, torch.from_numpy(ended | ~real), torch.from_numpy(real))
 
     def take_finished(self) -> list[float]:
         """The undiscounted returns of the copies that are reported, since the last call."""
         finished, self._finished = self._finished, []
         return finished
 
-    def for_envs(self, actions: Tensor) -> NDArray[Any]:
-        space = self.action_space
-        if isinstance(space, Discrete):
-            return (actions + space.start).numpy()
-        low, high = (torch.tensor(bound, dtype=torch.float64) for bound in (space.low, space.high))
-        scaled = to_bounds(actions.double(), low, high).numpy()
-        return scaled.reshape(-1, *space.shape).astype(self._envs.single_action_space.dtype)
+    def state(self) -> State:
+        recent = list(self._taken)[-max(int(self.ages.max()), 1) :]
+        return {
+            "counts": [self.steps, self.episodes, self.longest_episode],
+            "ages": self.ages,
+            "totals": self._totals,
+            "observations": self.seen.observations,
+            "beginnings": self.envs.beginnings(),
+            "actions": np.array([actions for actions, _ in recent]),
+            "masks": np.array([masks for _, masks in recent]) if self.envs.masked else None,
+        }
 
-    def checked_observations(self, observations: NDArray[Any], ages: NDArray[Any]) -> Tensor:
-        rows = observations.reshape(len(observations), -1)
-        return self._finite(np.column_stack([rows, ages]) if self._timed else rows, "observation")
+    def restore(self, state: State) -> bool:
+        """Whether the open episodes go on. Otherwise new ones begin, as after a truncation."""
+        self.steps, self.episodes, self.longest_episode = state["counts"]
+        self.ages, self._totals = state["ages"].numpy(), state["totals"].numpy()
+        actions, masks = state["actions"].numpy(), state["masks"]
+        self._taken.extend(
+            (taken, None if masks is None else masks[step].numpy())
+            for step, taken in enumerate(actions)
+        )
+        with blame(self.envs.name):
+            found = [self._retraced(*pair) for pair in enumerate(state["beginnings"])]
+        rows = [seen for seen in found if seen]
+        observations = [seen.observations[0] for seen in rows]
+        if not np.array_equal(observations, state["observations"].numpy()):
+            self._begin()
+            return False
+        flags = (
+            np.vstack([s.masks for s in rows if s.masks is not None]) if self.envs.masked else None
+        )
+        self._see(Seen(np.array(observations), flags))
+        return True
 
-    def _finite(self, numbers: NDArray[Any], what: str) -> Tensor:
-        with np.errstate(over="ignore"):
-            single = numbers.astype(np.float32)
-        finite = np.isfinite(single)
-        if not finite.all():
-            raise TailwiseError(
-                f"{self._env_id} gave the {what} {numbers[~finite][0]} by step {self.steps}. "
-                f"Fix the environment: every {what} must be a finite float32, with no NaN."
+    def _retraced(self, row: int, beginning: Any) -> Seen | None:
+        if (age := self.ages[row]) > len(self._taken):
+            return None
+        recent, own = list(self._taken)[len(self._taken) - age :], slice(row, row + 1)
+        steps = [(taken[own].copy(), None if m is None else m[own]) for taken, m in recent]
+        return self.envs.retrace(row, beginning, steps)
+
+    def _begin(self) -> None:
+        # Steps into each copy's present episode.
+        self.ages = np.zeros(self.envs.count, np.int64)
+        self._totals = np.zeros(self.envs.count)
+        self._real = None
+        # Consecutive seeds would give neighbouring runs nearly the same environments.
+        entropy = np.random.SeedSequence(self._seed, spawn_key=[self.steps] * bool(self.steps))
+        with blame(self.envs.name):
+            self._see(self.envs.reset(entropy.generate_state(self.envs.count).tolist()))
+
+    def _see(self, seen: Seen, ended: NDArray[np.bool_] | None = None) -> None:
+        self.seen = seen
+        self.observations = self.translator.observations(seen.observations, self.ages, self.steps)
+        self.masks = self.translator.masks(seen.masks, ended)
+
+    def _restart(self, ended: NDArray[np.bool_]) -> None:
+        self._finished += self._totals[ended & self._reported].tolist()
+        self.episodes += int(ended.sum())
+        self.longest_episode = max(self.longest_episode, int(self.ages[ended].max()))
+        self.ages[ended] = self._totals[ended] = 0
+        with blame(self.envs.name):
+            first = self.envs.restart(self._rows[ended])
+        if first is None:
+            self._real = ~ended
+            return
+        observations, masks = self.seen.where(self._rows)
+        observations[ended] = first.observations
+        if masks is not None:
+            masks[ended] = first.masks
+        self._see(Seen(observations, masks))
+
+    def _check_cut(self, cut: NDArray[np.bool_]) -> None:
+        if self._gamma == 1 and cut.any():
+            raise InvalidArgument(
+                f"{self.envs.name} truncated an episode, and with --gamma 1 the return beyond that "
+                "point has no finite value. Use a discount such as --gamma 0.99; or, if the time "
+                "limit is part of the task, end the return there with "
+                f"--horizon {self.ages[cut].min()}."
             )
-        return torch.from_numpy(single)

@@ -18,9 +18,18 @@ from tailwise.decisions import Floats
 from tailwise.errors import TailwiseError
 from tailwise.objectives import KINDS
 from tailwise.planning import EPISODE_KINDS
-from tailwise.runtime import TOLERANCE, PlanRuntime, Runtime, cost_tolerance, moments, tolerance
-from tailwise.spaces import Box, Space
+from tailwise.runtime import (
+    TOLERANCE,
+    MaskRuntime,
+    PlanRuntime,
+    Runtime,
+    cost_tolerance,
+    moments,
+    tolerance,
+)
+from tailwise.spaces import ActionSpace, Box, Space
 from tailwise_training.branching import skip_when_unchosen
+from tailwise_training.environments.spaces import as_seen
 from tailwise_training.planning.served import ServedPlan
 
 CHECKED_BATCH_SIZES = (1, 2, 7, 256)
@@ -32,11 +41,12 @@ PLAN_ROWS_APART = 0.1
 def export(
     network: nn.Module,
     seen: Tensor,
-    spaces: tuple[Space, Space],
+    spaces: tuple[Space, ActionSpace],
     discount: float,
     origin: Origin,
     plan: ServedPlan | None = None,
     horizon: int | None = None,
+    usual_masks: nn.Module | None = None,
 ) -> Bundle:
     """The networks are on the CPU. `seen` holds the inputs that training met."""
     observations = seen[torch.randint(len(seen), (max(CHECKED_BATCH_SIZES),))].cpu()
@@ -44,19 +54,18 @@ def export(
     graph = to_onnx(network.eval(), [observations], Runtime)
     runtime = Runtime(graph)
     check_against_torch(runtime, network, [observations], action_space)
-    if isinstance(observation_space, Box):
-        bounds = seen[:, : observation_space.size].aminmax(dim=0)
-        low, high = (tuple(bound.tolist()) for bound in bounds)
-        observation_space = Box(shape=observation_space.shape, low=low, high=high)
     rows = observations[:EXAMPLES].numpy()
     values, probabilities, *_ = runtime.run(rows)
     plan_graph, about_plan = (
         _export_plan(plan, observations, action_space) if plan else (None, None)
     )
-    files = {bundle.GRAPH: graph, bundle.PLAN: plan_graph}
+    masks = to_onnx(usual_masks.eval(), [observations], MaskRuntime) if usual_masks else None
+    if masks and usual_masks:
+        check_against_torch(MaskRuntime(masks), usual_masks, [observations], action_space)
+    files = {bundle.GRAPH: graph, bundle.PLAN: plan_graph, bundle.MASKS: masks}
     manifest = Manifest(
         format_version=bundle.FORMAT_VERSION,
-        observation_space=observation_space,
+        observation_space=as_seen(observation_space, seen),
         action_space=action_space,
         discount=discount,
         horizon=horizon,
@@ -66,12 +75,13 @@ def export(
         origin=origin,
         examples=tuple(Example(**fields) for fields in _examples(rows, values, probabilities)),
         plan=about_plan,
+        masked=masks is not None,
     )
-    return Bundle(manifest, graph, plan_graph)
+    return Bundle(manifest, graph, plan_graph, masks)
 
 
 def _export_plan(
-    plan: ServedPlan, observations: Tensor, actions: Space
+    plan: ServedPlan, observations: Tensor, actions: ActionSpace
 ) -> tuple[bytes, PlanManifest]:
     inputs = plan.eval().drawn_inputs(observations)
     graph = to_onnx(plan, inputs, PlanRuntime)
@@ -137,7 +147,11 @@ def to_onnx(network: nn.Module, inputs: Sequence[Tensor], runtime: type[Runtime]
 
 @torch.no_grad()
 def check_against_torch(
-    runtime: Runtime, network: nn.Module, inputs: Sequence[Tensor], actions: Space, apart: float = 0
+    runtime: Runtime,
+    network: nn.Module,
+    inputs: Sequence[Tensor],
+    actions: ActionSpace,
+    apart: float = 0,
 ) -> None:
     """`apart` is the share of a batch's rows, rounded up, that may differ."""
     for size in CHECKED_BATCH_SIZES:
@@ -161,8 +175,8 @@ def check_against_torch(
                 )
 
 
-def _allowed(name: str, wanted: Floats, actions: Space) -> ArrayLike:
-    if name == "probabilities":
+def _allowed(name: str, wanted: Floats, actions: ActionSpace) -> ArrayLike:
+    if name in ("probabilities", "chances"):
         return TOLERANCE
     if name == "actions" and isinstance(actions, Box):
         return TOLERANCE * np.subtract(actions.high, actions.low)

@@ -1,32 +1,33 @@
 """The one run loop: act, store, learn."""
 
 import math
-from collections.abc import Callable
-from copy import deepcopy
-from typing import NamedTuple
+from collections import deque
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tailwise.errors import InvalidArgument
-from tailwise_training.agents import Agent, Served
+from tailwise_training.agents import Agent
 from tailwise_training.agents.encoder import standardise_inputs
 from tailwise_training.agents.optimiser import check_finite
+from tailwise_training.archive import State
+from tailwise_training.capture import Captured
 from tailwise_training.collector import Collector
+from tailwise_training.exploration import Wanderer
+from tailwise_training.images import images_in
 from tailwise_training.planning.learner import PlanLearner
 from tailwise_training.replay import Replay, Transitions
-from tailwise_training.selection import kept_shares
 from tailwise_training.settings import Settings
 from tailwise_training.walks import LONGEST_WALK, RECENT_ROUNDS, RecentWalks, walks_to_end
 
-REPORTS = 200
 REVIEWS = 50
 REPLAY_ROWS = 1_000_000
 REPLAY_BYTES = 2 * 2**30
 LONG_HORIZON = 30
 MAX_WALKS = 16_384
-# Random actions fall from all to `epsilon` over this share of the run.
-EXPLORATION_SHARE = 0.4
+# Updates in a row share one backup, up to about the lag of the copy that gives it.
+MOST_TOGETHER = 4
 
 # From here the learning rate is too low to mend what moving the atoms disturbs.
 SETTLING = 0.75
@@ -35,126 +36,166 @@ PLANNING_STARTS = 0.25
 # Rounds to each update of the plan, which costs about as much as two of the critic's.
 PLAN_EVERY = 3
 
-# Takes the environment steps so far, and the latest metrics.
-Report = Callable[[int, dict[str, float]], None]
 
+class Loop:
+    """Either `warm_up` or `restore` it. Then `advance` it, until it has done its `rounds`."""
 
-class Learnt(NamedTuple):
-    replay: Replay
-    # Copies of the served network from late in the run, by the steps taken. The last is final.
-    networks: dict[int, Served]
-    planning: PlanLearner | None
-
-
-def run(
-    agent: Agent, collector: Collector, settings: Settings, device: torch.device, report: Report
-) -> Learnt:
-    replay = _warm_up(agent, collector, settings, device)
-    rounds = max(math.ceil((settings.steps - collector.steps) / settings.copies), 1)
-    report_every = max(min(rounds // REPORTS, 250), 1)
-    review_every = max(rounds // REVIEWS, 50)
-    final_epsilon = _final_epsilons(settings).to(device)
-    rounds_kept = max(min(RECENT_ROUNDS, replay.capacity // (8 * settings.copies)), LONGEST_WALK)
-    walks = RecentWalks(replay.contents(), settings.copies * rounds_kept, device)
-    plan_from = math.ceil(PLANNING_STARTS * rounds) if settings.episode_risk else math.inf
-    # The plan takes no walks, so a long horizon needs a backup for each of its steps, many times.
-    plan_every = 1 if (settings.horizon or 0) >= LONG_HORIZON else PLAN_EVERY
-    keep_at = {math.ceil(share * rounds) for share in kept_shares(settings.copies)}
-    planning, networks, losses = None, {}, dict[str, Tensor]()
-    for done in range(1, rounds + 1):
-        progress = (done - 1) / rounds
-        if done == plan_from:
-            spaces = collector.observed, collector.action_space
-            planning = PlanLearner(agent, spaces, settings, replay)
-        epsilon = final_epsilon.clamp(min=1 - progress / EXPLORATION_SHARE)
-        actions, strayed = _act(agent, planning, collector.observations.to(device), epsilon)
-        check_finite({"actor's output": actions}, collector.steps)
-        transitions, ended = collector.step(actions)
-        replay.add(transitions)
-        if agent.explores_greedily:
-            walks.add(transitions, ended, strayed)
-        for _ in range(settings.updates):
-            losses |= agent.update(_sample(agent, replay, walks, settings.batch_size), progress)
-        if planning:
-            planning.explorer.observe(transitions, ended)
-            for _ in range(settings.updates if (done - plan_from) % plan_every == 0 else 0):
-                losses |= planning.update((done - plan_from) / (rounds + 1 - plan_from))
-        reviewing = done % review_every == 0 and done + review_every // 2 <= rounds
-        if reviewing or done % report_every == 0 or done == rounds:
-            check_finite(losses, collector.steps)
-            report(collector.steps, _metrics(agent, losses | {"epsilon": epsilon.mean()}))
-        if reviewing:
-            standardise_inputs(agent.networks, replay.contents().observation, keep_outputs=True)
-            agent.critic.review(replay, settling=progress > SETTLING)
-            if planning:
-                planning.review(settling=progress > SETTLING)
-        if done in keep_at:
-            networks[collector.steps] = deepcopy(agent.served())
-    endless = collector.ages[0] > max(rounds // 2, collector.longest_episode)
-    if endless and settings.gamma == 1 and not settings.horizon:
-        raise InvalidArgument(
-            f"the learnt policy ended no episode in its last {collector.ages[0]} steps, and with "
-            "--gamma 1 an endless return has no finite value. Use a discount such as "
-            "--gamma 0.99, or a --horizon, or more --steps."
+    def __init__(
+        self, agent: Agent, collector: Collector, settings: Settings, device: torch.device
+    ) -> None:
+        self.done = self.rounds = 0
+        self.planning: PlanLearner | None = None
+        self._agent, self._collector = agent, collector
+        self._settings, self._device = settings, device
+        self._wanderer = Wanderer(collector.envs.action_space, settings)
+        self._together = math.gcd(settings.updates, MOST_TOGETHER)
+        self._losses: dict[str, Tensor] = {}
+        self._update = Captured(agent.update) if settings.cuda_graph else agent.update
+        like, images = self._like(), images_in(collector.translator.observed)
+        self.replay = Replay(_capacity(settings, like, bool(images)), like, device, images)
+        rounds = max(
+            min(RECENT_ROUNDS, self.replay.capacity // (8 * settings.copies)), LONGEST_WALK
         )
-    return Learnt(replay, networks, planning)
+        self._walks = RecentWalks(Replay(settings.copies * rounds, like, device, images))
+
+    def warm_up(self) -> None:
+        """Act at random, to learn the scale of observations and returns."""
+        collector, settings, replay = self._collector, self._settings, self.replay
+        kept = max(replay.affordable(replay.capacity) // settings.copies, 1)
+        history, exact = deque(maxlen=kept), deque(maxlen=kept)  # type: ignore[var-annotated]
+        # Whole episodes show the level of returns at every step, so wait a while for them.
+        while not history or (
+            collector.steps < replay.capacity
+            and (
+                collector.steps < min(settings.warmup, settings.steps // 2)
+                or (collector.episodes < settings.copies and collector.steps < settings.steps // 5)
+            )
+        ):
+            exact.append(collector.seen.observations)
+            history.append(
+                collector.step(self._wanderer.mix(None, collector.masks, collector.ages, 0))
+            )
+            replay.add(history[-1].learnable())
+        collector.translator.check_rounding(np.concatenate(exact))
+        standardise_inputs(self._agent.networks, replay.contents().observation, keep_outputs=False)
+        walks = walks_to_end(history)
+        walks = walks.select(torch.randperm(len(walks.reward))[:MAX_WALKS])
+        self._agent.critic.start(walks.map(lambda column: column.to(self._device)), replay)
+        self.rounds = max(math.ceil((settings.steps - collector.steps) / settings.copies), 1)
+
+    def advance(self) -> None:
+        """One step of every copy, and the updates that follow it."""
+        settings, progress = self._settings, self.done / self.rounds
+        self.done += 1
+        plan_from = math.ceil(PLANNING_STARTS * self.rounds)
+        if settings.episode_risk and self.done == plan_from:
+            self.planning = self._make_planning()
+        self._collect(progress)
+        self._agent.anneal(progress)
+        for _ in range(settings.updates // self._together):
+            self._losses |= self._update(self._sample(self._together * settings.batch_size))
+        # The plan takes no walks, so a long horizon needs many backups for each of its steps.
+        every = 1 if (settings.horizon or 0) >= LONG_HORIZON else PLAN_EVERY
+        if self.planning and (planned := self.done - plan_from) % every == 0:
+            for _ in range(settings.updates):
+                self._losses |= self.planning.update(planned / (self.rounds + 1 - plan_from))
+        every = max(self.rounds // REVIEWS, math.ceil(50 / settings.updates))
+        if self.done % every == 0 and self.done + every // 2 <= self.rounds:
+            self._review(settling=progress > SETTLING)
+
+    def metrics(self) -> dict[str, float]:
+        check_finite(self._losses, self._collector.steps)
+        offsets = self._agent.critic.online.support.offsets
+        return {name: loss.item() for name, loss in self._losses.items()} | {
+            "epsilon": self._wanderer.epsilons((self.done - 1) / self.rounds).mean(),
+            "atom_range": (offsets[-1] - offsets[0]).item(),
+        }
+
+    def check_episodes_end(self) -> None:
+        collector, settings = self._collector, self._settings
+        endless = collector.ages[0] > max(self.rounds // 2, collector.longest_episode)
+        if endless and settings.gamma == 1 and not settings.horizon:
+            raise InvalidArgument(
+                f"the learnt policy ended no episode in its last {collector.ages[0]} steps, and "
+                "with --gamma 1 an endless return has no finite value. Use a discount such as "
+                "--gamma 0.99, or a --horizon, or more --steps."
+            )
+
+    def state(self) -> State:
+        check_finite(self._losses, self._collector.steps)
+        parts = {name: part.state() for name, part in self._parts().items()}
+        planning = self.planning and self.planning.state()
+        return parts | {"done": self.done, "rounds": self.rounds, "planning": planning}
+
+    def restore(self, state: State) -> None:
+        self.done, self.rounds = state["done"], state["rounds"]
+        went_on = self._collector.restore(state["collector"])
+        for name, part in self._parts().items():
+            if part is not self._collector:
+                part.restore(state[name])
+        if state["planning"]:
+            self.planning = self._make_planning()
+            self.planning.restore(state["planning"])
+        if not went_on:
+            self._walks.cut(torch.tensor(True))
+            if self.planning:
+                self.planning.explorer.restart()
+
+    def _parts(self) -> dict[str, Agent | Collector | Replay | RecentWalks | Wanderer]:
+        return {
+            "agent": self._agent,
+            "collector": self._collector,
+            "replay": self.replay,
+            "walks": self._walks,
+            "wanderer": self._wanderer,
+        }
+
+    def _collect(self, progress: float) -> None:
+        collector, planning = self._collector, self.planning
+        observations = collector.observations.to(self._device)
+        masks = None if collector.masks is None else collector.masks.to(self._device)
+        own = self._agent.explore(observations, masks)
+        steered = (planning.steer(observations, masks, own) if planning else own).cpu()
+        if steered.is_floating_point():
+            check_finite({"actor's output": steered}, collector.steps)
+        actions = self._wanderer.mix(steered, collector.masks, collector.ages, progress)
+        latest = collector.step(actions)
+        self.replay.add(latest.learnable())
+        if self._agent.explores_greedily:
+            self._walks.add(latest, actions != own.cpu())
+        if planning:
+            planning.explorer.observe(latest.transitions, latest.ended)
+
+    def _sample(self, rows: int) -> Transitions:
+        walks = self._walks.replay
+        # Walks are noisier than single steps, so only a long horizon gains by them.
+        if self._agent.critic.horizon < LONG_HORIZON or len(walks) == 0 or rows < 4:
+            return self.replay.sample(rows)
+        return Transitions.joined([self.replay.sample(rows - rows // 4), walks.sample(rows // 4)])
+
+    def _review(self, settling: bool) -> None:
+        check_finite(self._losses, self._collector.steps)
+        seen = self.replay.contents().observation
+        standardise_inputs(self._agent.networks, seen, keep_outputs=True)
+        self._agent.critic.review(self.replay, settling)
+        if self.planning:
+            self.planning.review(settling)
+        if isinstance(self._update, Captured):
+            self._update.forget()
+
+    def _make_planning(self) -> PlanLearner:
+        spaces = self._collector.translator.observed, self._collector.envs.action_space
+        return PlanLearner(self._agent, spaces, self._settings, self.replay)
+
+    def _like(self) -> Transitions:
+        """Of the shapes that the collector's will have."""
+        seen, masks = self._collector.observations, self._collector.masks
+        actions = torch.from_numpy(self._wanderer.state()["drawn"])
+        return Transitions(seen, actions, seen[:, 0], seen[:, 0], seen, masks, masks)
 
 
-def _act(
-    agent: Agent, planning: PlanLearner | None, observations: Tensor, epsilon: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Each copy's action, and whether it is other than the agent's own."""
-    own = agent.explore(observations)
-    steered = planning.steer(observations, own) if planning else own
-    random = torch.rand_like(epsilon) < epsilon
-    each = random.view(-1, *[1] * (own.dim() - 1))
-    actions = torch.where(each, agent.random_actions(len(own)), steered)
-    return actions.cpu(), (actions != own).reshape(len(own), -1).any(1).cpu()
-
-
-def _sample(agent: Agent, replay: Replay, walks: RecentWalks, rows: int) -> Transitions:
-    # Walks are noisier than single steps, so only a long horizon gains by them.
-    if agent.critic.horizon < LONG_HORIZON or len(walks.replay) == 0:
-        return replay.sample(rows)
-    parts = replay.sample(rows - rows // 4), walks.replay.sample(rows // 4)
-    return Transitions(*map(torch.cat, zip(*parts, strict=True)))
-
-
-def _final_epsilons(settings: Settings) -> Tensor:
-    """The first copies end up greedy, so that the served policy's own failures are in the data."""
-    shares = torch.linspace(0, 1, settings.copies) ** 3 if settings.copies > 1 else torch.ones(1)
-    return (settings.epsilon * shares / shares.mean()).clamp(max=1)
-
-
-def _warm_up(
-    agent: Agent, collector: Collector, settings: Settings, device: torch.device
-) -> Replay:
-    """Act at random, to learn the scale of observations and returns."""
-    history = [collector.step(agent.random_actions(settings.copies).cpu())]
-    capacity = _capacity(settings, history[0][0])
-    replay = Replay(capacity, history[0][0], device)
-    # Whole episodes show the level of returns at every step, so wait a while for them.
-    while collector.steps < capacity and (
-        collector.steps < min(settings.warmup, settings.steps // 2)
-        or (collector.episodes < settings.copies and collector.steps < settings.steps // 5)
-    ):
-        history.append(collector.step(agent.random_actions(settings.copies).cpu()))
-    for transitions, _ in history:
-        replay.add(transitions)
-    standardise_inputs(agent.networks, replay.contents().observation, keep_outputs=False)
-    walks = walks_to_end(history)
-    walks = walks.select(torch.randperm(len(walks.reward))[:MAX_WALKS])
-    agent.critic.start(Transitions(*(column.to(device) for column in walks)), replay)
-    return replay
-
-
-def _capacity(settings: Settings, like: Transitions) -> int:
-    fitting = max(REPLAY_BYTES // sum(column[0].nbytes for column in like), settings.copies)
+def _capacity(settings: Settings, like: Transitions, images: bool) -> int:
+    row = sum(column[0].nbytes for column in like.tensors())
+    # A next observation's frames are the following transition's too, and most are bytes.
+    fitting = max(REPLAY_BYTES * (8 if images else 1) // row, settings.copies)
     return min(settings.replay_size or min(REPLAY_ROWS, fitting), settings.steps + settings.copies)
-
-
-def _metrics(agent: Agent, tensors: dict[str, Tensor]) -> dict[str, float]:
-    metrics = {name: tensor.item() for name, tensor in tensors.items()}
-    offsets = agent.critic.online.support.offsets
-    metrics["atom_range"] = (offsets[-1] - offsets[0]).item()
-    return metrics

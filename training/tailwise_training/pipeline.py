@@ -1,27 +1,25 @@
 """All of `tailwise train`: train, log, export, register, and write."""
 
-import logging
 import os
 import re
-import time
-from contextlib import closing
 from pathlib import Path
-from statistics import fmean
 
 from pydantic import BaseModel
 
 from tailwise import tables
 from tailwise.bundle import Bundle
-from tailwise.errors import BadBundle, InvalidArgument, TailwiseError
+from tailwise.errors import InvalidArgument, TailwiseError
 from tailwise.folders import version_folders
 from tailwise.names import Reference, check_name
 from tailwise.registry import Registry
 from tailwise.results import Evaluation
-from tailwise_training.environment import open_envs
-from tailwise_training.progress import Progress
-from tailwise_training.settings import Settings
+from tailwise_training.checkpoints import resumed_settings, unfinished
+from tailwise_training.config import Given
+from tailwise_training.environments.making import Factory, Source, name_of
+from tailwise_training.job import Job
+from tailwise_training.settings import SETTINGS
 from tailwise_training.tracking import TrackedRun
-from tailwise_training.training import Training
+from tailwise_training.training import open_training
 
 
 class Trained(BaseModel):
@@ -48,43 +46,36 @@ class Trained(BaseModel):
 
 
 def train_and_register(
-    agent: str, env_id: str, settings: Settings, name: str | None, out: Path | None
+    agent: str,
+    env: str | Factory,
+    given: Given,
+    name: str | None,
+    out: Path | None,
+    checkpoints: Path,
+    resume: bool | str,
 ) -> Trained:
-    with open_envs(env_id, settings.copies, settings.horizon) as envs:
-        name = check_name(re.split("[/:]", env_id)[-1] if name is None else name)
-        training = Training(agent, env_id, envs, settings)
+    name = model_name(env, name)
+    folder, run_id = checkpoints.absolute() / name, resume if isinstance(resume, str) else ""
+    saved = unfinished(folder, agent, name_of(env), given, run_id) if resume else None
+    settings = resumed_settings(saved.header, given) if saved else SETTINGS[agent](**given)
+    source = Source.given(env, settings.env_args, settings.wrappers)
+    with open_training(agent, source, settings) as training:
         registry = Registry(create=True)
-        if out:
-            latest = registry.find(Reference(name, None, None))
-            _check_free(out / name, coming=int(latest.version) + 1 if latest else 1)
-        device = training.device.type
-        parameters = {"agent": agent, "env_id": env_id, **settings.model_dump()}
-        parameters |= {"device": device, "envs": settings.copies}
-        run = TrackedRun(registry, name, parameters)
-        started = time.monotonic()
-        try:
-            bundle = _evaluated(training, _train(training, settings, run), run)
-            seconds = time.monotonic() - started
-            version = _register(run, bundle, name)
-        except BaseException as error:
-            run.end("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED", str(error))
-            raise
-        run.end("FINISHED")
-    uri, path = f"models:/{name}/{version}", out / name / version if out else None
-    if path:
-        try:
-            bundle.write(path)
-        except OSError as error:
-            raise TailwiseError(
-                f"could not write {path}: {error.strerror}. The model is safe at {uri}."
-            ) from None
+        if saved:
+            job = Job.resume(training, registry, name, saved)
+        else:
+            check_free(registry, name, out)
+            job = Job.begin(training, registry, name, folder)
+        with job.sitting():
+            bundle, seconds = job.bundle(), job.seconds
+            version = _register(job.run, bundle, name)
     return Trained(
         name=name,
         version=version,
-        uri=uri,
-        path=path,
-        run_id=run.id,
-        device=device,
+        uri=f"models:/{name}/{version}",
+        path=written(bundle, name, version, out),
+        run_id=job.run.id,
+        device=training.device.type,
         discount=settings.gamma,
         steps=training.collector.steps,
         seconds=seconds,
@@ -92,42 +83,31 @@ def train_and_register(
     )
 
 
-def _train(training: Training, settings: Settings, run: TrackedRun) -> Bundle:
-    with closing(Progress(settings.steps)) as progress:
-
-        def report(steps: int, metrics: dict[str, float]) -> None:
-            finished = training.collector.take_finished()
-            progress.show(steps, finished)
-            run.log(steps, metrics | ({"undiscounted_return": fmean(finished)} if finished else {}))
-
-        return training.run(report, progress.count_forecast)
+def model_name(env: str | Factory, name: str | None) -> str:
+    if name is None and (last := re.split("[/:]|<locals>\\.", name_of(env))[-1]) == "<lambda>":
+        raise InvalidArgument('name: a lambda has none. Give one, such as name="stock".')
+    return check_name(last if name is None else name)
 
 
-def _evaluated(training: Training, bundle: Bundle, run: TrackedRun) -> Bundle:
+def written(bundle: Bundle, name: str, version: str, out: Path | None) -> Path | None:
+    if out is None:
+        return None
     try:
-        bundle = training.evaluated(bundle)
-    except BadBundle:
-        raise
-    except TailwiseError as error:  # It must not cost the user a finished model.
-        logging.getLogger(__name__).warning("The model is kept, with no evaluation: %s", error)
-    if bundle.manifest.evaluation:
-        run.log_evaluation(bundle.manifest.evaluation)
-    return bundle
-
-
-def _register(run: TrackedRun, bundle: Bundle, name: str) -> str:
-    try:
-        return run.register(bundle)
-    except Exception as error:  # Each artifact store's library raises its own kinds.
-        rescue = Path(f"unregistered-{run.id[:8]}", name)
-        bundle.write(rescue)
+        bundle.write(path := out / name / version)
+    except OSError as error:
         raise TailwiseError(
-            f"{error}\nThe model is trained but not registered. Serve it from {rescue}."
+            f"could not write {path}: {error.strerror}. "
+            f"The model is safe at models:/{name}/{version}."
         ) from None
+    return path
 
 
-def _check_free(folder: Path, coming: int) -> None:
+def check_free(registry: Registry, name: str, out: Path | None) -> None:
     """Refuse now, not after training, a folder that cannot take the next version."""
+    if out is None:
+        return
+    folder, latest = out / name, registry.find(Reference(name, None, None))
+    coming = int(latest.version) + 1 if latest else 1
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InvalidArgument(f"--out: {nearest} is not a folder that can be written to")
@@ -137,3 +117,15 @@ def _check_free(folder: Path, coming: int) -> None:
                 f"--out: {taken} comes from another registry, and this one would number the new "
                 f"model {coming}. Choose another --name or --out, or move that folder away."
             )
+
+
+def _register(run: TrackedRun, bundle: Bundle, name: str) -> str:
+    try:
+        run.log_bundle(bundle)
+        return run.register(bundle.manifest.evaluation)
+    except Exception as error:  # Each artifact store's library raises its own kinds.
+        if not (rescue := Path(f"unregistered-{run.id[:8]}", name)).exists():
+            bundle.write(rescue)
+        raise TailwiseError(
+            f"{error}\nThe model is trained but not registered. Serve it from {rescue}."
+        ) from None

@@ -16,12 +16,13 @@ Item = TypeVar("Item")
 def bar(total: int | None, unit: str, **options: Any) -> "tqdm[Any]":
     # In a log file every redraw stays, so there it is rare.
     interval = 0.2 if sys.stderr.isatty() else 10.0
-    return tqdm(total=total, unit=unit, unit_scale=True, mininterval=interval, **options)
+    options.setdefault("unit_scale", True)
+    return tqdm(total=total, unit=unit, mininterval=interval, **options)
 
 
 class Progress:
-    def __init__(self, steps: int) -> None:
-        self._bar = bar(steps, "step")
+    def __init__(self, steps: int, done: int) -> None:
+        self._bar = bar(steps, "step", initial=min(done, steps))
         self._steps = steps
         self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
 

@@ -1,43 +1,88 @@
-"""Which of a run's late networks to export.
+"""Plays the network at intervals, and picks the one to export.
 
 Where many actions are nearly tied, a policy can drift into a failure that its own forecast does
 not show, and whether the last network does is down to chance. Only playing it can tell.
 """
 
 import math
-from functools import partial
-from typing import Any
+from copy import deepcopy
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.vector import SyncVectorEnv
 from numpy.typing import NDArray
 
 from tailwise.decisions import Doubles
 from tailwise_training.agents import Served
-from tailwise_training.collector import Collector
-from tailwise_training.evaluation.play import Turn, play
+from tailwise_training.archive import State
+from tailwise_training.environments import Copies, blame
+from tailwise_training.evaluation.play import Turn, longest_episode, play
 from tailwise_training.settings import Settings
+from tailwise_training.translation import Translator
 
-# Each copy plays one episode, and fewer than this prove nothing.
-FEWEST_EPISODES = 16
-MOST_STEPS = 1000
-
-
-def kept_shares(copies: int) -> tuple[float, ...]:
-    """The shares of a run at which a network is kept."""
-    return (0.7, 0.76, 0.82, 0.88, 0.94, 1) if copies >= FEWEST_EPISODES else (1,)
+# An evaluation is skipped while the earlier ones have taken over this share of the run's steps.
+STEP_SHARE = 0.5
 
 
-def choose_network(
-    networks: list[Served], envs: SyncVectorEnv, collector: Collector, settings: Settings
-) -> int:
-    if len(networks) == 1:
-        return 0
-    seeds = np.random.SeedSequence([settings.seed, 1]).generate_state(envs.num_envs).tolist()
-    players = (partial(_for_mean, network, collector) for network in networks)
-    games = (play(player, envs, seeds, settings.gamma, MOST_STEPS) for player in players)
-    return latest_unbeaten([game.returns for game in games])
+class Played(NamedTuple):
+    steps: int
+    network: Served
+    # Discounted.
+    returns: Doubles
+
+
+class Selector:
+    def __init__(self, envs: Copies, settings: Settings) -> None:
+        """The copies are its own, so that no episode of training is disturbed."""
+        self._envs, self._settings = envs, settings
+        self._translator = Translator(envs, settings.horizon)
+        entropy = np.random.SeedSequence([settings.seed, 1])
+        self._seeds = entropy.generate_state(settings.evaluation_episodes).tolist()
+        self._played: list[Played] = []
+        self._spent = 0
+
+    def is_due(self, done: int, rounds: int, steps: int) -> bool:
+        times = self._settings.evaluations
+        passed = done * times // rounds > (done - 1) * times // rounds
+        return passed and (done == rounds or self._spent <= STEP_SHARE * steps)
+
+    def evaluate(self, network: Served, steps: int) -> dict[str, float]:
+        """For the mean, and on the same seeds each time."""
+        envs, seeds, gamma = self._envs, self._seeds, self._settings.gamma
+        most = longest_episode(envs, gamma, self._settings.horizon)
+        waves = (seeds[start : start + envs.count] for start in range(0, len(seeds), envs.count))
+        with blame(envs.name):
+            games = [
+                play(lambda turn: self._choose(network, turn, steps), envs, wave, gamma, most)
+                for wave in waves
+            ]
+        returns = np.concatenate([game.returns for game in games])
+        self._played.append(Played(steps, deepcopy(network), returns))
+        self._spent += sum(game.steps for game in games)
+        totals = np.concatenate([game.totals for game in games])
+        return {"evaluation_return": returns.mean(), "evaluation_undiscounted": totals.mean()}
+
+    def best(self) -> Played:
+        return self._played[latest_unbeaten([played.returns for played in self._played])]
+
+    def state(self) -> State:
+        played = [(steps, network.state(), returns) for steps, network, returns in self._played]
+        return {"played": played, "spent": self._spent}
+
+    def restore(self, state: State, like: Served) -> None:
+        self._spent = state["spent"]
+        for steps, saved, returns in state["played"]:
+            (network := deepcopy(like)).restore(saved)
+            self._played.append(Played(steps, network, returns.numpy()))
+
+    @torch.no_grad()
+    def _choose(self, network: Served, turn: Turn, steps: int) -> NDArray[Any]:
+        translator, device = self._translator, network.critic.support.offsets.device
+        ages = np.full(len(turn.rows), turn.step)
+        observations = translator.observations(turn.seen.observations, ages, steps).to(device)
+        masks = translator.masks(turn.seen.masks)
+        actions = network.for_mean(observations, None if masks is None else masks.to(device))
+        return translator.for_envs(actions.cpu())
 
 
 def latest_unbeaten(returns: list[Doubles]) -> int:
@@ -50,10 +95,3 @@ def latest_unbeaten(returns: list[Doubles]) -> int:
 
     unbeaten = (not any(beats(other, own) for other in returns) for own in returns)
     return max(index for index, stands in enumerate(unbeaten) if stands)
-
-
-@torch.no_grad()
-def _for_mean(network: Served, collector: Collector, turn: Turn) -> NDArray[Any]:
-    rows = collector.checked_observations(turn.observations, np.full(len(turn.rows), turn.step))
-    device = network.critic.support.offsets.device
-    return collector.for_envs(network.for_mean(rows.to(device)).cpu())

@@ -4,6 +4,11 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from tailwise.recipes import Arguments, Wrapper
+
+CHECKPOINTS = "tailwise-checkpoints"
+
+Vector = Literal["serial", "processes", "native"]
 Weighting = Literal["argmax", "linear", "boltzmann", "uniform"]
 
 # These have a default for each agent.
@@ -16,6 +21,10 @@ class Settings(BaseModel):
     usual_updates: ClassVar[int]
 
     steps: Steps
+    env_args: Arguments = Field(default={}, description="For the environment, as KEY=VALUE.")
+    wrappers: tuple[Wrapper, ...] | None = Field(
+        default=None, description="Innermost first, each as NAME or 'NAME: {KEY: VALUE}'."
+    )
     gamma: float = Field(default=0.99, ge=0, le=1, description="The discount.")
     horizon: int | None = Field(
         default=None, ge=1, le=1_000_000, description="End the return after this many steps."
@@ -23,10 +32,12 @@ class Settings(BaseModel):
     episode_risk: bool = Field(default=True, description="Also learn to plan whole episodes.")
     seed: int = Field(default=0, ge=0, lt=2**32, description="Fixes the result on the CPU.")
     device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="auto prefers CUDA.")
+    cuda_graph: bool = Field(default=False, description="Run each update as one CUDA graph.")
     threads: int = Field(default=1, ge=1, le=256, description="CPU threads for torch.")
     envs: int | None = Field(
         default=None, ge=1, le=1024, description="Copies of the environment.  [default: by steps]"
     )
+    vector: Vector = Field(default="serial", description="How the copies are stepped.")
     updates: int = Field(default=1, ge=1, description="Updates after each step of all copies.")
     batch_size: BatchSize
     learning_rate: float = Field(default=2e-3, gt=0, description="The critic's rate; it anneals.")
@@ -34,17 +45,27 @@ class Settings(BaseModel):
         default=None, gt=0, le=1, description="Delayed copies' rate.  [default: by the horizon]"
     )
     epsilon: float = Field(default=0.2, ge=0, le=1, description="Final mean share of random acts.")
+    hold: float = Field(default=0.9, ge=0, lt=1, description="Chance to repeat a random action.")
     atoms: int = Field(default=201, ge=11, le=2001, description="Atoms in a distribution.")
     hidden: int = Field(default=128, ge=8, le=4096, description="Width of the hidden layers.")
     replay_size: int | None = Field(
         default=None, ge=1024, description="Transitions kept.  [default: a million, or 2 GiB]"
     )
     warmup: int = Field(default=2000, ge=1, description="Random steps before the first update.")
+    evaluations: int = Field(default=10, ge=0, le=100, description="To pick the network to export.")
+    evaluation_episodes: int = Field(default=16, ge=2, le=10_000, description="In each of those.")
+    checkpoint_seconds: float | None = Field(
+        default=None, ge=0, description="Between checkpoints.  [default: 10, growing to 300]"
+    )
 
     @property
     def copies(self) -> int:
         """Unless told, a shorter run steps fewer copies between updates, and so still learns."""
         return self.envs or min(max(round(self.steps / self.usual_updates), 4), 32)
+
+    @property
+    def total_updates(self) -> int:
+        return -(-self.updates * self.steps // self.copies)
 
 
 class C51Settings(Settings):

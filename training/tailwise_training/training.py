@@ -1,112 +1,204 @@
-"""From an environment's id to a checked bundle. Knows nothing of MLflow."""
+"""From an environment to a checked bundle. Knows nothing of MLflow, or of files."""
 
 import random
 import shlex
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
+from statistics import fmean
 
 import numpy as np
 import torch
-from gymnasium.vector import SyncVectorEnv
 
 from tailwise.bundle import Bundle, Origin
 from tailwise.errors import InvalidArgument
-from tailwise.spaces import Box, Discrete
-from tailwise_training import loop
+from tailwise.spaces import Box
 from tailwise_training.agents import Agent
 from tailwise_training.agents.c51 import C51
 from tailwise_training.agents.dpo import DPO
+from tailwise_training.archive import State
 from tailwise_training.collector import Collector
 from tailwise_training.config import flag_words
-from tailwise_training.environment import blame
+from tailwise_training.environments import Copies, Source, open_envs
+from tailwise_training.environments.spaces import outline
 from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.export import export
+from tailwise_training.loop import Loop
 from tailwise_training.planning.learner import Counted
-from tailwise_training.selection import choose_network
+from tailwise_training.selection import Selector
 from tailwise_training.settings import C51Settings, DPOSettings, Settings
+from tailwise_training.usual_masks import learn_usual_masks
+
+REPORTS = 200
+
+# Takes the environment steps so far, the latest metrics, and the returns of episodes just ended.
+Report = Callable[[int, dict[str, float], list[float]], None]
 
 
 class Training:
     """Making one checks all that can be checked before the first step."""
 
-    def __init__(self, agent: str, env_id: str, envs: SyncVectorEnv, settings: Settings) -> None:
-        if (settings.horizon or 0) > (each := settings.steps // settings.copies):
-            raise InvalidArgument(
-                f"--horizon: got {settings.horizon}, which is never reached: each of the "
-                f"{settings.copies} copies takes {each} steps. Use more --steps or fewer --envs."
-            )
-        self.device = choose_device(settings.device)
-        torch.set_num_threads(settings.threads)
-        torch.manual_seed(settings.seed)
-        # Many environments draw from the global generators.
-        random.seed(settings.seed)
-        np.random.seed(settings.seed)  # noqa: NPY002
-        self.collector = Collector(envs, env_id, settings)
-        self.origin = _origin(agent, env_id, settings)
-        self._settings = settings
-        self._envs = envs
+    def __init__(
+        self, agent: str, source: Source, envs: Copies, spare: Copies | None, settings: Settings
+    ) -> None:
+        """The `spare` copies are for the periodic evaluation."""
+        self.origin = _origin(agent, source, settings)
+        if envs.count != settings.copies:
+            settings = settings.model_copy(update={"envs": envs.count})
+        _check_horizon(settings)
+        self.settings, self.device = settings, choose_device(settings)
+        self.collector = Collector(envs, settings)
         self.agent = self._make_agent()
+        self.loop = Loop(self.agent, self.collector, settings, self.device)
+        self._selector = Selector(spare, settings) if spare else None
 
-    def run(self, report: loop.Report, counted: Counted = lambda items, _: items) -> Bundle:
-        """`counted` is handed the updates of the forecast, which follow the last step."""
-        collector, settings = self.collector, self._settings
+    def rounds(self, report: Report = lambda *_: None) -> Iterator[None]:
+        """Learn, and pause after each round. The state is whole at those pauses only."""
+        loop, collector, selector = self.loop, self.collector, self._selector
+        if not loop.rounds:
+            loop.warm_up()
+        every = max(min(loop.rounds // REPORTS, 250), 1)
+        while loop.done < loop.rounds:
+            loop.advance()
+            if loop.done % every == 0 or loop.done == loop.rounds:
+                ended = collector.take_finished()
+                returns = {"undiscounted_return": fmean(ended)} if ended else {}
+                report(collector.steps, loop.metrics() | returns, ended)
+            if selector and selector.is_due(loop.done, loop.rounds, collector.steps):
+                report(collector.steps, selector.evaluate(self.agent.served(), collector.steps), [])
+            yield
+        loop.check_episodes_end()
+
+    def bundle(
+        self, report: Report = lambda *_: None, counted: Counted = lambda items, _: items
+    ) -> Bundle:
+        """After the last round. `counted` is handed the updates of the forecast."""
+        settings, loop, envs = self.settings, self.loop, self.collector.envs
+        last = self.collector.steps, self.agent.served()
+        step, network = self._selector.best()[:2] if self._selector else last
+        report(self.collector.steps, {"exported_step": step}, [])
+        masks = learn_usual_masks(self.collector.translator.observed, loop.replay, settings)
+        plan = loop.planning.finish(network, counted).cpu() if loop.planning else None
+        # The export is checked as it will be served.
+        torch.set_flush_denormal(False)
+        seen, spaces = (
+            loop.replay.contents().observation,
+            (envs.observation_space, envs.action_space),
+        )
+        rest = self.origin, plan, settings.horizon, masks and masks.cpu()
+        return export(network.cpu(), seen, spaces, settings.gamma, *rest)
+
+    def evaluated(self, bundle: Bundle) -> Bundle:
+        return evaluated(bundle, self.collector.envs, self.collector.steps)
+
+    def state(self) -> State:
+        return {
+            "form": self._form(),
+            "loop": self.loop.state(),
+            "selector": self._selector and self._selector.state(),
+            "random": {
+                "python": random.getstate(),
+                "numpy": np.random.get_state(legacy=False),  # noqa: NPY002
+                "torch": torch.get_rng_state(),
+                "cuda": torch.cuda.get_rng_state() if self.device.type == "cuda" else None,
+            },
+        }
+
+    def restore(self, state: State) -> None:
+        if state["form"] != self._form():
+            raise InvalidArgument(
+                f"--resume: {self.origin.environment} has changed its spaces, masks or copies "
+                "since the checkpoint. Undo that, or leave out --resume to begin a new run."
+            )
+        self.loop.restore(state["loop"])
+        if self._selector:
+            self._selector.restore(state["selector"], self.agent.served())
+        saved = state["random"]
+        kind, words, spare = saved["python"]
+        random.setstate((kind, tuple(words), spare))
+        saved["numpy"]["state"]["key"] = saved["numpy"]["state"]["key"].numpy()
+        np.random.set_state(saved["numpy"])  # noqa: NPY002
+        torch.set_rng_state(saved["torch"])
+        if saved["cuda"] is not None and self.device.type == "cuda":
+            torch.cuda.set_rng_state(saved["cuda"])
+
+    def _form(self) -> list[object]:
+        envs = self.collector.envs
+        spaces = envs.observation_space, envs.action_space
+        return [*map(outline, spaces), envs.masked, envs.count]
+
+    def _make_agent(self) -> Agent:
+        envs, settings = self.collector.envs, self.settings
+        observations, actions = self.collector.translator.observed, envs.action_space
+        if isinstance(settings, C51Settings) and not isinstance(actions, Box):
+            return C51(observations, actions, settings, self.device)
+        if isinstance(settings, DPOSettings) and isinstance(actions, Box):
+            return DPO(observations, actions, settings, self.device)
+        right = "dpo" if isinstance(actions, Box) else "c51"
+        raise InvalidArgument(
+            f"{envs.name} has actions {envs.given[1]}, which {self.origin.agent} "
+            f"cannot take. Use {right}: tailwise train {right} {shlex.quote(envs.name)}"
+        )
+
+
+@contextmanager
+def open_training(agent: str, source: Source, settings: Settings) -> Iterator[Training]:
+    threads = torch.get_num_threads()
+    torch.manual_seed(settings.seed)
+    # Many environments draw from the global generators.
+    random.seed(settings.seed)
+    np.random.seed(settings.seed)  # noqa: NPY002
+    with ExitStack() as stack:
+
+        def copies(count: int) -> Copies:
+            return stack.enter_context(open_envs(source, count, settings.horizon, settings.vector))
+
+        envs = copies(settings.copies)
+        spare = (
+            copies(min(envs.count, settings.evaluation_episodes)) if settings.evaluations else None
+        )
+        stack.callback(torch.set_num_threads, threads)
+        stack.callback(torch.set_flush_denormal, False)
+        torch.set_num_threads(settings.threads)
         # The far tails of a softmax are denormal, and those slow the CPU many times over.
         torch.set_flush_denormal(True)
         # After freeing a block this large, glibc keeps smaller ones. Otherwise each update hands
         # its memory back to the system, and the next pays for it again in page faults.
         torch.empty(30 * 2**20, dtype=torch.uint8)
-        try:
-            replay, kept, planning = loop.run(self.agent, collector, settings, self.device, report)
-            with blame(self.origin.environment):
-                chosen = choose_network(list(kept.values()), self._envs, collector, settings)
-            step, network = list(kept.items())[chosen]
-            report(collector.steps, {"exported_step": step})
-            plan = planning.finish(network, counted).cpu() if planning else None
-        finally:
-            torch.set_flush_denormal(False)
-        spaces = collector.observation_space, collector.action_space
-        seen = replay.contents().observation
-        return export(
-            network.cpu(), seen, spaces, settings.gamma, self.origin, plan, settings.horizon
-        )
-
-    def evaluated(self, bundle: Bundle) -> Bundle:
-        return evaluated(bundle, self._envs, self.collector.steps)
-
-    def _make_agent(self) -> Agent:
-        observations, actions = self.collector.observed, self.collector.action_space
-        if isinstance(self._settings, C51Settings) and isinstance(actions, Discrete):
-            return C51(observations, actions, self._settings, self.device)
-        if isinstance(self._settings, DPOSettings) and isinstance(actions, Box):
-            return DPO(observations, actions, self._settings, self.device)
-        right = "c51" if isinstance(actions, Discrete) else "dpo"
-        env_id = self.origin.environment
-        raise InvalidArgument(
-            f"{env_id} has actions {self._envs.single_action_space}, which {self.origin.agent} "
-            f"cannot take. Use {right}: tailwise train {right} {shlex.quote(env_id)}"
-        )
+        yield Training(agent, source, envs, spare, settings)
 
 
-def choose_device(asked: str) -> torch.device:
-    if asked == "cpu":
-        return torch.device("cpu")
-    if torch.cuda.is_available():
+def choose_device(settings: Settings) -> torch.device:
+    if settings.device != "cpu" and torch.cuda.is_available():
         return torch.device("cuda")
-    if asked == "cuda":
+    if settings.device == "cpu" and settings.cuda_graph:
+        raise InvalidArgument("--cuda-graph needs --device cuda. Leave one of them out.")
+    if settings.device == "cuda" or settings.cuda_graph:
         cause = "it sees no GPU" if torch.version.cuda else "it is built without CUDA"
+        flag = "--cuda-graph" if settings.cuda_graph else "--device cuda"
         raise InvalidArgument(
-            f"--device cuda: torch {torch.__version__} cannot use CUDA, since {cause}. "
-            "Use --device cpu, or a machine with an NVIDIA GPU and a CUDA build of torch."
+            f"{flag}: torch {torch.__version__} cannot use CUDA, since {cause}. "
+            "Leave it out, or use a machine with an NVIDIA GPU and a CUDA build of torch."
         )
     return torch.device("cpu")
 
 
-def _origin(agent: str, env_id: str, settings: Settings) -> Origin:
-    changed = settings.model_dump(exclude_defaults=True)
+def _check_horizon(settings: Settings) -> None:
+    if (settings.horizon or 0) > (each := settings.steps // settings.copies):
+        raise InvalidArgument(
+            f"--horizon: got {settings.horizon}, which is never reached: each of the "
+            f"{settings.copies} copies takes {each} steps. Use more --steps or fewer --envs."
+        )
+
+
+def _origin(agent: str, source: Source, settings: Settings) -> Origin:
+    changed = settings.model_dump(mode="json", exclude_defaults=True)
     flags = [word for key, value in changed.items() for word in flag_words(key, value)]
     return Origin(
         agent=agent,
-        environment=env_id,
-        command=shlex.join(["tailwise", "train", agent, env_id, *flags]),
-        settings=settings.model_dump(),
+        environment=source.id,
+        recipe=source.recipe,
+        command=shlex.join(["tailwise", "train", agent, source.id, *flags]),
+        settings=settings.model_dump(mode="json"),
         libraries={name: version(name) for name in ("tailwise", "torch", "gymnasium")},
     )

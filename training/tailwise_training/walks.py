@@ -1,8 +1,12 @@
 """Walks: transitions joined over several steps, with their rewards and discounts combined."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from tailwise_training.archive import State
+from tailwise_training.collector import Round
 from tailwise_training.replay import Replay, Transitions
 
 LONGEST_WALK = 32
@@ -17,32 +21,46 @@ class RecentWalks:
     it goes on forecasting success.
     """
 
-    def __init__(self, like: Transitions, rows: int, device: torch.device) -> None:
-        self.replay = Replay(rows, like, device)
-        self._history: list[tuple[Transitions, Tensor]] = []
+    def __init__(self, replay: Replay) -> None:
+        self.replay = replay
+        self._history: list[Round] = []
 
-    def add(self, transitions: Transitions, ended: Tensor, strayed: Tensor) -> None:
-        if self._history:
-            before, stopped = self._history[-1]
-            self._history[-1] = before, stopped | strayed
-        self._history.append((transitions, ended))
+    def add(self, latest: Round, strayed: Tensor) -> None:
+        self.cut(strayed)
+        self._history.append(latest)
         if len(self._history) == LONGEST_WALK:
             self.replay.add(walks_to_end(self._history))
             self._history = []
 
+    def cut(self, copies: Tensor) -> None:
+        """Their walks end with the last round."""
+        if self._history:
+            transitions, ended, real = self._history[-1]
+            self._history[-1] = Round(transitions, ended | copies, real)
 
-def walks_to_end(history: list[tuple[Transitions, Tensor]]) -> Transitions:
+    def state(self) -> State:
+        return {"replay": self.replay.state(), "history": self._history}
+
+    def restore(self, state: State) -> None:
+        self.replay.restore(state["replay"])
+        self._history = [Round(Transitions(*own), *rest) for own, *rest in state["history"]]
+
+
+def walks_to_end(history: Sequence[Round]) -> Transitions:
     """Join each transition to those after it, up to one marked as an end, or to the last."""
-    walks = [history[-1][0]]
-    for step, ended in reversed(history[:-1]):
-        rest = walks[-1]
-        walks.append(
-            step._replace(
-                reward=step.reward + torch.where(ended, 0, step.discount * rest.reward),
-                discount=torch.where(ended, step.discount, step.discount * rest.discount),
-                next_observation=torch.where(
-                    ended[:, None], step.next_observation, rest.next_observation
-                ),
-            )
-        )
-    return Transitions(*map(torch.cat, zip(*walks, strict=True)))
+    steps = Transitions.joined([each.transitions for each in history])
+    ended = torch.stack([each.ended for each in history]).numpy()
+    rewards, discounts = (c.numpy().reshape(ended.shape) for c in (steps.reward, steps.discount))
+    last = torch.arange(ended.size).numpy().reshape(ended.shape)
+    for step in reversed(range(len(history) - 1)):
+        goes_on = ~ended[step]
+        rewards[step] += goes_on * discounts[step] * rewards[step + 1]
+        discounts[step, goes_on] *= discounts[step + 1, goes_on]
+        last[step, goes_on] = last[step + 1, goes_on]
+    ends = torch.from_numpy(last.ravel())
+    masks = None if steps.next_mask is None else steps.next_mask[ends]
+    walks = steps._replace(next_observation=steps.next_observation[ends], next_mask=masks)
+    if all(each.real is None for each in history):
+        return walks
+    real = [torch.ones_like(each.ended) if each.real is None else each.real for each in history]
+    return walks.select(torch.cat(real))

@@ -17,6 +17,7 @@ from tailwise.errors import TailwiseError
 # Each is a line in the help. The real command takes its place when it is asked for.
 _TRAINING_COMMANDS = {
     "train": ("tailwise_training.cli", "Train an agent, and register it in MLflow."),
+    "sweep": ("tailwise_training.sweep.cli", "Train many seeds and settings, and rank them."),
     "evaluate": ("tailwise_training.evaluation.cli", "Play a model, and check its forecasts."),
 }
 

@@ -1,6 +1,8 @@
 """`tailwise act`."""
 
+import json
 import re
+from typing import Any
 
 import click
 
@@ -12,7 +14,11 @@ _WORDS = {"true": 1.0, "false": 0.0}
 
 @click.command()
 @click.argument("model", default="")
-@click.option("--observation", required=True, help="Its numbers, row-major, such as 0,0.")
+@click.option(
+    "--observation",
+    required=True,
+    help='Its numbers, row-major, such as 0,0; or a Dict as JSON, such as {"stock": 3}.',
+)
 @click.option(
     "--objective",
     "objectives",
@@ -21,7 +27,7 @@ _WORDS = {"true": 1.0, "false": 0.0}
     help="mean (the default), cvar:0.1, var:0.05, mean-variance:0.2, upper-cvar:0.9 or "
     "chance-above:30. Repeat it to compare.",
 )
-@click.option("--mask", help="Which Discrete actions are allowed, such as 1,0,1.")
+@click.option("--mask", help="Which discrete actions are allowed, such as 1,0,1.")
 @click.option("--episode", is_flag=True, help="Begin an episode, and plan for the whole of it.")
 @click.option("--token", help="Go on with the episode that printed this token.")
 @click.option("--reward", type=float, help="With --token: what the previous action earned.")
@@ -52,7 +58,7 @@ def act(
     from tailwise.objectives import parse_objective
 
     asked = [parse_objective(text) for text in objectives]
-    numbers = parse_numbers(observation, "--observation")
+    numbers = parse_observation(observation)
     flags = None if mask is None else parse_numbers(mask, "--mask")
     in_episode = episode or token is not None or reward is not None
     at = EpisodeStep(_parse_token(token or ""), reward) if in_episode else None
@@ -67,6 +73,17 @@ def act(
             click.echo("\n" * (index > 0) + display.as_text(decision, objective))
     if caution := display.caution(numbers, policy.describe().observation_space):
         click.echo(caution, err=True)
+
+
+def parse_observation(text: str) -> Any:
+    if "{" not in text:
+        return parse_numbers(text, "--observation")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(
+            f"--observation: got {text!r:.80}, want JSON, with keys in double quotes ({error})"
+        ) from None
 
 
 def parse_numbers(text: str, flag: str) -> list[float]:

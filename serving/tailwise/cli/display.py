@@ -8,8 +8,10 @@ import numpy as np
 
 from tailwise.cli.histogram import histogram
 from tailwise.decisions import Action, Alternative, Decision, Distribution, Progress
+from tailwise.interface import Observation
 from tailwise.objectives import Objective
-from tailwise.spaces import Box, Space
+from tailwise.observations import one_observation
+from tailwise.spaces import Space
 from tailwise.tables import Rows, aligned
 
 _FOR_MEAN = "acting for the mean"
@@ -65,14 +67,14 @@ def as_json(decision: Decision, objective: Objective) -> str:
     )
 
 
-def caution(observation: list[float], space: Space) -> str | None:
-    numbers = np.array(observation, np.float32)
-    if not (isinstance(space, Box) and (outside := space.outside(numbers)).any()):
+def caution(observation: Observation, space: Space) -> str | None:
+    numbers = one_observation(observation, space)[0]
+    if not (outside := space.outside(numbers)).any():
         return None
-    index = outside.argmax()
+    index, columns = outside.argmax(), space.columns
     return (
         f"Caution: observation[{index}] is {numbers[index]:g}, and training saw only "
-        f"{space.low[index]:g} to {space.high[index]:g}. These numbers are extrapolated."
+        f"{columns.low[index]:g} to {columns.high[index]:g}. These numbers are extrapolated."
     )
 
 

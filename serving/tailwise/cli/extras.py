@@ -1,13 +1,12 @@
-"""Explains a library that is missing because the `train` extra is."""
+"""Explains a library that is missing because an extra is."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tailwise.errors import FailedPrecondition
 
-_TRAINING_LIBRARIES = {
-    *("gymnasium", "jinja2", "matplotlib", "onnx", "onnxscript", "ruamel", "scipy", "torch", "tqdm")
-}
+_TRAINING = "filelock gymnasium jinja2 matplotlib onnx onnxscript ruamel scipy torch tqdm"
+_EXTRAS = dict.fromkeys(_TRAINING.split(), "train") | {"ray": "sweep"}
 
 
 @contextmanager
@@ -15,9 +14,9 @@ def needing_training() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _TRAINING_LIBRARIES:
+        if not (extra := _EXTRAS.get((error.name or "").partition(".")[0])):
             raise
         raise FailedPrecondition(
-            f"this command needs {error.name}, which the `train` extra installs. "
-            'In a checkout of Tailwise, run: pip install ".[train]"'
+            f"this command needs {error.name}, which the `{extra}` extra installs. "
+            f'In a checkout of Tailwise, run: pip install ".[{extra}]"'
         ) from None

@@ -36,7 +36,9 @@ def playing_options(command: Command) -> Command:
             help="auto plays whole episodes where the model can. "
             "decision repeats the one-decision rule.",
         ),
-        click.option("--env", "env_id", help="A Gymnasium id.  [default: as trained]"),
+        click.option(
+            "--env", "env_id", help="A Gymnasium id, or MODULE:FUNCTION.  [default: as trained]"
+        ),
         click.option(
             "--envs", type=click.IntRange(1, 1024), default=100, help="Episodes at a time."
         ),

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from tailwise import inputs, wire
+from tailwise import inputs, pixels, wire
 from tailwise.decisions import Description, EpisodeStep, Floats
 from tailwise.framing import packed
-from tailwise.inputs import Mask
-from tailwise.interface import Objectives
+from tailwise.interface import GivenMask, Objectives, Observation
+from tailwise.masks import Mask, checked_masks
 from tailwise.objectives import Objective, as_objective
+from tailwise.observations import many_observations, one_observation
+from tailwise.spaces import Space
 from tailwise.v1 import policy_pb2 as pb
 
 
@@ -29,7 +32,7 @@ class Ask(NamedTuple):
         """Those of one form can be rows of one batch."""
         return self.mask is None, self.step is None, self.episode is None
 
-    def encoded(self, model: str) -> bytes:
+    def encoded(self, model: str, space: Space) -> bytes:
         request = pb.ActRequest(
             model=model,
             objective=wire.encode_objective(self.objective),
@@ -37,7 +40,8 @@ class Ask(NamedTuple):
             episode=wire.encode_episode(self.episode) if self.episode else None,
             step=self.step,
         )
-        numbers = packed(request.OBSERVATION_FIELD_NUMBER, self.observation)
+        fields = request.OBSERVATION_FIELD_NUMBER, request.OBSERVATION_BYTES_FIELD_NUMBER
+        numbers = pixels.split(self.observation[None], space, *fields)
         return (
             request.SerializeToString()
             + numbers
@@ -47,18 +51,18 @@ class Ask(NamedTuple):
 
 def one(
     known: Description,
-    observation: ArrayLike,
+    observation: Observation,
     objective: Objective | str,
-    mask: ArrayLike | None,
+    mask: GivenMask,
     with_alternatives: bool,
     episode: EpisodeStep | None,
     step: int | None,
 ) -> Ask:
     counts = inputs.checked_steps(step, known.horizon, None, episode is not None)
     return Ask(
-        inputs.one_observation(observation, known.observation_space)[0].copy(),
+        one_observation(observation, known.observation_space)[0].copy(),
         as_objective(objective),
-        inputs.checked_masks(mask, known.action_space),
+        checked_masks(mask, known.action_space),
         None if episode is None else EpisodeStep(*inputs.checked_episode(episode)),
         None if counts is None else int(counts.item()),
         with_alternatives,
@@ -68,13 +72,13 @@ def one(
 def batch(
     model: str,
     known: Description,
-    observations: ArrayLike,
+    observations: Observation,
     objectives: Objectives,
-    masks: ArrayLike | None,
+    masks: GivenMask,
     episodes: Sequence[EpisodeStep] | None,
     steps: ArrayLike | None,
 ) -> bytes:
-    rows = inputs.many_observations(observations, known.observation_space)
+    rows = many_observations(observations, known.observation_space)
     asked = map(wire.encode_objective, inputs.many_objectives(objectives, len(rows)))
     given = map(wire.encode_episode, inputs.many_episodes(episodes, len(rows)))
     request = pb.ActBatchRequest(
@@ -83,8 +87,9 @@ def batch(
     counts = inputs.checked_steps(steps, known.horizon, len(rows), bool(episodes))
     if counts is not None:
         request.steps.extend(counts[:, 0].astype(int).tolist())
-    allowed = inputs.checked_masks(masks, known.action_space, len(rows))
-    numbers = packed(request.OBSERVATIONS_FIELD_NUMBER, rows)
+    allowed = checked_masks(masks, known.action_space, len(rows))
+    fields = request.OBSERVATIONS_FIELD_NUMBER, request.OBSERVATION_BYTES_FIELD_NUMBER
+    numbers = pixels.split(rows, known.observation_space, *fields)
     return (
         request.SerializeToString() + numbers + _flags(request.ACTION_MASKS_FIELD_NUMBER, allowed)
     )
@@ -94,7 +99,7 @@ def joined(model: str, known: Description, asks: Sequence[Ask]) -> bytes:
     return batch(
         model,
         known,
-        [ask.observation for ask in asks],
+        np.array([ask.observation for ask in asks]),
         [ask.objective for ask in asks],
         [ask.mask[0] for ask in asks if ask.mask is not None] or None,
         [ask.episode for ask in asks if ask.episode],

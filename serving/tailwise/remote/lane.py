@@ -117,7 +117,11 @@ class Lane:
         return list(wire.decode_decisions(reply, self.known.action_space))
 
     def _send_one(self, ask: Ask, deadline: float) -> Decision:
-        request, now, reply = ask.encoded(self._model), time.monotonic(), None
+        request, now, reply = (
+            ask.encoded(self._model, self.known.observation_space),
+            time.monotonic(),
+            None,
+        )
         streamed, self._last_sent = ask.episode or now < self._last_sent + BUSY_SECONDS, now
         if streamed:
             reply = self._stepper.ask(request, deadline)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from tailwise import wire
 from tailwise.compatibility import observed_form
 from tailwise.decisions import Decision, Decisions, Description, EpisodeStep
-from tailwise.interface import Objectives, Policy
+from tailwise.interface import GivenMask, Objectives, Observation, Policy
 from tailwise.objectives import MEAN, Objective
 from tailwise.remote import asking
 from tailwise.remote.connection import Connection
@@ -37,10 +37,10 @@ class RemotePolicy(Policy):
 
     def act(
         self,
-        observation: ArrayLike,
+        observation: Observation,
         objective: Objective | str = MEAN,
         *,
-        action_mask: ArrayLike | None = None,
+        action_mask: GivenMask = None,
         with_alternatives: bool = False,
         episode: EpisodeStep | None = None,
         step: int | None = None,
@@ -52,10 +52,10 @@ class RemotePolicy(Policy):
 
     def act_batch(
         self,
-        observations: ArrayLike,
+        observations: Observation,
         objectives: Objectives = MEAN,
         *,
-        action_masks: ArrayLike | None = None,
+        action_masks: GivenMask = None,
         episodes: Sequence[EpisodeStep] | None = None,
         steps: ArrayLike | None = None,
     ) -> Decisions:

@@ -12,7 +12,6 @@ from tailwise.server.calls import Call
 from tailwise.server.catalog import Route, Served
 from tailwise.server.questions import Answer, Joined, Question, Single
 from tailwise.server.shadow import Shadow
-from tailwise.spaces import Box
 
 
 class Job(NamedTuple):
@@ -81,7 +80,6 @@ def _count(jobs: Sequence[Job], question: Question, started: float) -> None:
     waited = metrics.queue_seconds(policy.name).observe
     for job in jobs:
         waited(started - job.call.arrived)
-    if isinstance(space := policy.manifest.observation_space, Box):
-        outside = space.outside(question.observations)
-        if np.count_nonzero(outside):
-            metrics.out_of_range(policy.name, policy.version).inc(int(outside.any(1).sum()))
+    outside = policy.manifest.observation_space.outside(question.observations)
+    if np.count_nonzero(outside):
+        metrics.out_of_range(policy.name, policy.version).inc(int(outside.any(1).sum()))

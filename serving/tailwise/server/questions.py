@@ -5,11 +5,12 @@ from typing import Protocol
 
 import numpy as np
 
-from tailwise import inputs, wire
+from tailwise import inputs, pixels, wire
 from tailwise.decisions import Decision, Decisions, EpisodeStep, Floats
 from tailwise.errors import InvalidArgument
 from tailwise.objectives import MEAN, Objective
 from tailwise.policy import LocalPolicy
+from tailwise.spaces import Space
 from tailwise.v1 import policy_pb2 as pb
 
 Answer = Decision | Decisions
@@ -32,8 +33,9 @@ class Question(Protocol):
 
 
 class Single(Question):
-    def __init__(self, request: pb.ActRequest) -> None:
-        self.rows, self.observations = 1, wire.floats(request.observation)
+    def __init__(self, request: pb.ActRequest, space: Space) -> None:
+        self.rows, others = 1, wire.floats(request.observation)
+        self.observations = pixels.merged(others, request.observation_bytes, space)
         given = request.HasField("objective")
         self.asked = wire.decode_objective(request.objective) if given else MEAN
         self.objective = self.asked.name
@@ -80,15 +82,16 @@ class Joined(Question):
 
 
 class Batch(Question):
-    def __init__(self, request: pb.ActBatchRequest, size: int) -> None:
-        self._request, count = request, len(request.observations)
+    def __init__(self, request: pb.ActBatchRequest, space: Space) -> None:
+        flat = pixels.merged(wire.floats(request.observations), request.observation_bytes, space)
+        self._request, count, size = request, len(flat), space.size
         self.rows, extra = divmod(count, size)
         if extra or not self.rows:
             raise InvalidArgument(
                 f"observations: got {count} values, want one or more whole rows of {size}"
             )
         inputs.check_episodes(len(request.episodes), self.rows)
-        self.observations = wire.floats(request.observations).reshape(self.rows, size)
+        self.observations = flat.reshape(self.rows, size)
         self.episodes = request.episodes
 
     def ask(self, policy: LocalPolicy, before_part: Callable[[], None]) -> Answer:

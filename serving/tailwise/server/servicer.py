@@ -27,14 +27,13 @@ class PolicyServicer:
     async def _act(self, call: Call, data: bytes, on_stream: bool = False) -> bytes:
         request = parse(pb.ActRequest, data)
         route = self._core.route(call, request.model)
-        return await self._core.answer(
-            call, route, Single(request), None if on_stream else len(data)
-        )
+        question = Single(request, route.main.policy.manifest.observation_space)
+        return await self._core.answer(call, route, question, None if on_stream else len(data))
 
     async def _act_batch(self, call: Call, data: bytes) -> bytes:
         request = parse(pb.ActBatchRequest, data)
         route = self._core.route(call, request.model)
-        question = Batch(request, route.main.policy.manifest.observation_space.size)
+        question = Batch(request, route.main.policy.manifest.observation_space)
         return await self._core.answer(call, route, question, len(data))
 
     async def _list_models(self, call: Call, data: bytes) -> bytes:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from tailwise.bundle import GRAPH, MANIFEST, PLAN, Bundle
+from tailwise.bundle import GRAPH, MANIFEST, MASKS, PLAN, Bundle
 from tailwise.folders import bundle_folders, identity
 from tailwise.supervisor.releases import Offer, Release
 
@@ -31,7 +31,7 @@ class FolderSource:
 
 def _stamp(folder: Path) -> str:
     marks = []
-    for name in MANIFEST, GRAPH, PLAN:
+    for name in MANIFEST, GRAPH, PLAN, MASKS:
         with suppress(OSError):
             status = (folder / name).stat()
             marks.append((name, status.st_ino, status.st_size, status.st_ctime_ns))

@@ -216,15 +216,20 @@ class ActRequest(_message.Message):
     ACTION_MASK_FIELD_NUMBER: _builtins.int
     WITH_ALTERNATIVES_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    OBSERVATION_BYTES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """NAME, NAME@ALIAS or NAME/VERSION. May be empty when the server holds one model."""
     with_alternatives: _builtins.bool
     """Also return every action that was weighed."""
     step: _builtins.int
     """The steps already taken. A model with a horizon needs it, unless `episode` counts them."""
+    observation_bytes: _builtins.bytes
+    """The numbers of every Box that has `pixels`, a byte each. `observation` then holds only the others."""
     @_builtins.property
     def observation(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """As the environment emits it, row-major; a Discrete value is its one number."""
+        """As the environment emits it, row-major; a Discrete value is its one number.
+        A Dict or a Tuple is its parts end to end, in the order that DescribeModel gives.
+        """
 
     @_builtins.property
     def objective(self) -> Global___Objective: ...
@@ -232,8 +237,9 @@ class ActRequest(_message.Message):
     def episode(self) -> Global___Episode: ...
     @_builtins.property
     def action_mask(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
-        """Discrete actions only: which are allowed now. Empty allows all.
-        The distribution assumes that all are allowed at later steps.
+        """Discrete actions only: which are allowed now. For a MultiDiscrete, each number's flags in turn.
+        Empty allows all; or, for a `masked` model, all that its training allowed in such a state.
+        The distribution assumes that later steps are masked as they were in training.
         """
 
     def __init__(
@@ -246,10 +252,11 @@ class ActRequest(_message.Message):
         action_mask: _abc.Iterable[_builtins.bool] | None = ...,
         with_alternatives: _builtins.bool = ...,
         step: _builtins.int | None = ...,
+        observation_bytes: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "episode", b"episode", "objective", b"objective", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "action_mask", b"action_mask", "episode", b"episode", "model", b"model", "objective", b"objective", "observation", b"observation", "step", b"step", "with_alternatives", b"with_alternatives"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step", b"_step", "action_mask", b"action_mask", "episode", b"episode", "model", b"model", "objective", b"objective", "observation", b"observation", "observation_bytes", b"observation_bytes", "step", b"step", "with_alternatives", b"with_alternatives"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
     _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
@@ -265,18 +272,24 @@ class Action(_message.Message):
 
     DISCRETE_FIELD_NUMBER: _builtins.int
     CONTINUOUS_FIELD_NUMBER: _builtins.int
+    MULTI_DISCRETE_FIELD_NUMBER: _builtins.int
     discrete: _builtins.int
     @_builtins.property
     def continuous(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def multi_discrete(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Row-major."""
+
     def __init__(
         self,
         *,
         discrete: _builtins.int | None = ...,
         continuous: _abc.Iterable[_builtins.float] | None = ...,
+        multi_discrete: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_discrete", b"_discrete", "discrete", b"discrete"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discrete", b"_discrete", "continuous", b"continuous", "discrete", b"discrete"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discrete", b"_discrete", "continuous", b"continuous", "discrete", b"discrete", "multi_discrete", b"multi_discrete"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__discrete: _TypeAlias = _typing.Literal["discrete"]  # noqa: Y015
     _WhichOneofArgType__discrete: _TypeAlias = _typing.Literal["_discrete", b"_discrete"]  # noqa: Y015
@@ -430,7 +443,10 @@ class ActBatchRequest(_message.Message):
     EPISODES_FIELD_NUMBER: _builtins.int
     ACTION_MASKS_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    OBSERVATION_BYTES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
+    observation_bytes: _builtins.bytes
+    """As in ActRequest: rows x pixels."""
     @_builtins.property
     def observations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """rows x observation size"""
@@ -460,10 +476,11 @@ class ActBatchRequest(_message.Message):
         episodes: _abc.Iterable[Global___Episode] | None = ...,
         action_masks: _abc.Iterable[_builtins.bool] | None = ...,
         steps: _abc.Iterable[_builtins.int] | None = ...,
+        observation_bytes: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_masks", b"action_masks", "episodes", b"episodes", "model", b"model", "objectives", b"objectives", "observations", b"observations", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_masks", b"action_masks", "episodes", b"episodes", "model", b"model", "objectives", b"objectives", "observation_bytes", b"observation_bytes", "observations", b"observations", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -491,7 +508,7 @@ class ActBatchResponse(_message.Message):
     discount: _builtins.float
     @_builtins.property
     def discrete_actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """One of the two is filled: rows, or rows x action size."""
+        """One of the two is filled, with rows x action size. A Discrete action has size 1."""
 
     @_builtins.property
     def continuous_actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
@@ -620,6 +637,9 @@ class Space(_message.Message):
         SHAPE_FIELD_NUMBER: _builtins.int
         LOW_FIELD_NUMBER: _builtins.int
         HIGH_FIELD_NUMBER: _builtins.int
+        PIXELS_FIELD_NUMBER: _builtins.int
+        pixels: _builtins.bool
+        """An image of whole numbers from 0 to 255, which may travel in `observation_bytes`."""
         @_builtins.property
         def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
         @_builtins.property
@@ -632,30 +652,91 @@ class Space(_message.Message):
             shape: _abc.Iterable[_builtins.int] | None = ...,
             low: _abc.Iterable[_builtins.float] | None = ...,
             high: _abc.Iterable[_builtins.float] | None = ...,
+            pixels: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low", "shape", b"shape"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low", "pixels", b"pixels", "shape", b"shape"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class MultiDiscrete(_message.Message):
+        """Each number runs as a Discrete. n and start are row-major. A MultiBinary is one with every n at 2."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        SHAPE_FIELD_NUMBER: _builtins.int
+        N_FIELD_NUMBER: _builtins.int
+        START_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+        @_builtins.property
+        def n(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+        @_builtins.property
+        def start(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+        def __init__(
+            self,
+            *,
+            shape: _abc.Iterable[_builtins.int] | None = ...,
+            n: _abc.Iterable[_builtins.int] | None = ...,
+            start: _abc.Iterable[_builtins.int] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["n", b"n", "shape", b"shape", "start", b"start"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Composite(_message.Message):
+        """A Dict, with a key for each part; or a Tuple, with none."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PARTS_FIELD_NUMBER: _builtins.int
+        KEYS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Space]: ...
+        @_builtins.property
+        def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            parts: _abc.Iterable[Global___Space] | None = ...,
+            keys: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "parts", b"parts"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     DISCRETE_FIELD_NUMBER: _builtins.int
     BOX_FIELD_NUMBER: _builtins.int
+    MULTI_DISCRETE_FIELD_NUMBER: _builtins.int
+    COMPOSITE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def discrete(self) -> Global___Space.Discrete: ...
     @_builtins.property
     def box(self) -> Global___Space.Box: ...
+    @_builtins.property
+    def multi_discrete(self) -> Global___Space.MultiDiscrete: ...
+    @_builtins.property
+    def composite(self) -> Global___Space.Composite: ...
     def __init__(
         self,
         *,
         discrete: Global___Space.Discrete | None = ...,
         box: Global___Space.Box | None = ...,
+        multi_discrete: Global___Space.MultiDiscrete | None = ...,
+        composite: Global___Space.Composite | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "discrete", b"discrete", "kind", b"kind"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "composite", b"composite", "discrete", b"discrete", "kind", b"kind", "multi_discrete", b"multi_discrete"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "discrete", b"discrete", "kind", b"kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "composite", b"composite", "discrete", b"discrete", "kind", b"kind", "multi_discrete", b"multi_discrete"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["discrete", "box"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["discrete", "box", "multi_discrete", "composite"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -678,6 +759,8 @@ class ModelDescription(_message.Message):
     EPISODE_OBJECTIVES_FIELD_NUMBER: _builtins.int
     HORIZON_FIELD_NUMBER: _builtins.int
     EVALUATION_FIELD_NUMBER: _builtins.int
+    RECIPE_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
     agent: _builtins.str
@@ -687,6 +770,10 @@ class ModelDescription(_message.Message):
     atoms: _builtins.int
     horizon: _builtins.int
     """The number of steps after which its return ends, if it was trained with one."""
+    recipe: _builtins.str
+    """As JSON: the arguments and wrappers that its environment was made with."""
+    masked: _builtins.bool
+    """Whether it was trained under the environment's own action masks."""
     @_builtins.property
     def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The aliases by which this server knows it."""
@@ -723,10 +810,12 @@ class ModelDescription(_message.Message):
         episode_objectives: _abc.Iterable[_builtins.str] | None = ...,
         horizon: _builtins.int | None = ...,
         evaluation: Global___Evaluation | None = ...,
+        recipe: _builtins.str = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "action_space", b"action_space", "evaluation", b"evaluation", "horizon", b"horizon", "observation_space", b"observation_space"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "action_space", b"action_space", "agent", b"agent", "aliases", b"aliases", "atoms", b"atoms", "discount", b"discount", "environment", b"environment", "episode_objectives", b"episode_objectives", "evaluation", b"evaluation", "horizon", b"horizon", "name", b"name", "objectives", b"objectives", "observation_space", b"observation_space", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "action_space", b"action_space", "agent", b"agent", "aliases", b"aliases", "atoms", b"atoms", "discount", b"discount", "environment", b"environment", "episode_objectives", b"episode_objectives", "evaluation", b"evaluation", "horizon", b"horizon", "masked", b"masked", "name", b"name", "objectives", b"objectives", "observation_space", b"observation_space", "recipe", b"recipe", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__horizon: _TypeAlias = _typing.Literal["horizon"]  # noqa: Y015
     _WhichOneofArgType__horizon: _TypeAlias = _typing.Literal["_horizon", b"_horizon"]  # noqa: Y015

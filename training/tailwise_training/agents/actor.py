@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from tailwise_training.agents.layers import Linear
+
 WIDTH = 64
 COSINES = 32
 
@@ -17,7 +19,7 @@ class CosineEmbedding(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("frequencies", math.pi * torch.arange(1.0, COSINES + 1))
-        self.linear = nn.Linear(COSINES, WIDTH)
+        self.linear = Linear(COSINES, WIDTH)
 
     def forward(self, unit: Tensor) -> Tensor:
         return torch.relu(self.linear(torch.cos(unit[..., None] * self.frequencies)))
@@ -30,25 +32,28 @@ class QuantileActor(nn.Module):
         super().__init__()
         self.embed_action = CosineEmbedding()
         self.embed_level = CosineEmbedding()
-        self.cell = nn.GRUCell(2 * WIDTH, WIDTH)
-        self.output = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1))
+        # A GRU cell's weights, apart, so that what all draws share is multiplied once.
+        self.from_context = Linear(WIDTH, 3 * WIDTH)
+        self.from_action = Linear(WIDTH, 3 * WIDTH, bias=False)
+        self.from_memory = Linear(WIDTH, 3 * WIDTH)
+        self.output = nn.Sequential(Linear(WIDTH, WIDTH), nn.ReLU(), Linear(WIDTH, 1))
 
     def forward(self, context: Tensor, levels: Tensor, teacher: Tensor | None = None) -> Tensor:
         """[rows, WIDTH] and τ, [rows or 1, draws, dimensions], give unclipped actions.
 
         With `teacher`, each dimension follows the teacher's earlier ones and not its own.
         """
-        draws, dimensions = levels.shape[1:]
+        shared = self.from_context(context)[:, None]
         # Nothing comes before the first dimension, so all draws share its recurrent step.
-        memory = self.cell(nn.functional.pad(context, (0, WIDTH)))[:, None]
+        memory = _recur(shared, self.from_memory.bias, shared.new_zeros(()))
         columns: list[Tensor] = []
-        for dimension in range(dimensions):
+        for dimension in range(levels.shape[2]):
             if dimension > 0:
                 previous = columns[-1] if teacher is None else teacher[..., dimension - 1]
                 embedded = self.embed_action((previous.clamp(-1, 1) + 1) / 2)
-                inputs = torch.cat([context[:, None].expand(-1, draws, -1), embedded], -1)
-                memory = self.cell(inputs.flatten(0, 1), memory.expand(-1, draws, -1).flatten(0, 1))
-                memory = memory.unflatten(0, (-1, draws))
+                memory = _recur(
+                    shared + self.from_action(embedded), self.from_memory(memory), memory
+                )
             columns.append(self.output(memory * self.embed_level(levels[..., dimension]))[..., 0])
         return torch.stack(columns, -1)
 
@@ -61,3 +66,11 @@ class QuantileActor(nn.Module):
         error = actions - self(context, levels, teacher=actions)
         pinball = torch.maximum(levels * error, (levels - 1) * error)
         return (weights * pinball.mean(-1)).sum(-1).mean()
+
+
+def _recur(inputs: Tensor, recalled: Tensor, memory: Tensor) -> Tensor:
+    """A GRU's step (Cho et al., 2014), from its inputs and its memory, each times its weights."""
+    reset, keep = (inputs[..., : 2 * WIDTH] + recalled[..., : 2 * WIDTH]).sigmoid().chunk(2, -1)
+    # tanh, by the sigmoid, which torch computes several times faster.
+    new = 2 * (2 * (inputs[..., 2 * WIDTH :] + reset * recalled[..., 2 * WIDTH :])).sigmoid() - 1
+    return new + keep * (memory - new)

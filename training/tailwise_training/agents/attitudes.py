@@ -19,6 +19,8 @@ def _spread_averse(values: Tensor, probabilities: Tensor, strength: float) -> Te
     return scores
 
 
+# The first of them are for the mean.
+NEUTRAL = 2
 # Each maps [atoms] and [..., actions, atoms] to [..., actions].
 ATTITUDES: list[Callable[[Tensor, Tensor], Tensor]] = [
     risk.mean,

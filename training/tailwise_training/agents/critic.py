@@ -1,12 +1,13 @@
 """The distributional critic that both agents learn, on atoms that follow the returns."""
 
 from collections.abc import Callable
-from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 
-from tailwise_training.agents.optimiser import Optimiser, follow
+from tailwise_training.agents.layers import Linear
+from tailwise_training.agents.optimiser import Lagging, Optimiser
+from tailwise_training.archive import State
 from tailwise_training.distributions import categorical
 from tailwise_training.distributions.level import Level, candidate_levels
 from tailwise_training.distributions.limits import Limits
@@ -28,9 +29,10 @@ SLOWEST_POLYAK = 0.02
 REVIEW_ROWS = 2048
 EXTREME_ROWS = 8
 REFIT_UPDATES = 150
+REFIT_ROWS = 256
 
-# Observations to the actions that the delayed networks would serve there, for the mean.
-NextActions = Callable[[Tensor], Tensor]
+# Observations to the Box actions that the delayed networks propose there. None means all actions.
+Candidates = Callable[[Tensor], Tensor | None]
 
 
 class Critic(nn.Module):
@@ -39,7 +41,7 @@ class Critic(nn.Module):
     def __init__(self, body: nn.Module, atoms: int) -> None:
         super().__init__()
         self.body = body
-        self.head = nn.Linear(FEATURES, atoms)
+        self.head = Linear(FEATURES, atoms)
         self.support = Support(Level.flat(torch.device("cpu")), torch.linspace(-1, 1, atoms))
 
     def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
@@ -50,34 +52,39 @@ class Critic(nn.Module):
     def probabilities(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
         """The members' mixture, [rows, actions, atoms]."""
         members: Tensor = self(observations, actions).softmax(-1)
-        return members[0] if len(members) == 1 else members.mean(0)
+        return members[0] if members.shape[0] == 1 else members.mean(0)
 
-    def best_for_mean(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
-        """The index of each row's best action."""
-        return (self.probabilities(observations, actions) @ self.support.offsets).argmax(1)
+    def best_for_mean(self, probabilities: Tensor, masks: Tensor | None = None) -> Tensor:
+        """The index of each row's best allowed action."""
+        return best_allowed(probabilities @ self.support.offsets, masks)
 
     def taken(self, observations: Tensor, actions: Tensor) -> Tensor:
         """The probabilities of one action a row, [rows, atoms]."""
         return self.probabilities(observations, actions[:, None])[:, 0]
 
-    def loss(self, batch: Transitions, returns: Returns) -> Tensor:
-        logits = self(batch.observation, batch.action[:, None])[:, :, 0]
-        return categorical.loss(logits, self.support.project(returns), DISTANCE_WEIGHT)
+    def loss(self, observations: Tensor, actions: Tensor, wanted: Tensor) -> Tensor:
+        """Against [rows, atoms] probabilities."""
+        logits = self(observations, actions[:, None])
+        return categorical.loss(logits, wanted[:, None], DISTANCE_WEIGHT)
 
 
-class CriticLearner(nn.Module):
+class CriticLearner:
     """A critic, its two lagging copies, and the Bellman backup between them."""
 
-    def __init__(self, critic: Critic, next_actions: NextActions, settings: Settings) -> None:
-        super().__init__()
+    def __init__(self, critic: Critic, candidates: Candidates, settings: Settings) -> None:
         self.online = critic
         self._copy()
         # Steps until the return is over, by discount or by termination.
         self.horizon = 1.0
         self.limits: Limits | None = None
-        self._next_actions = next_actions
+        self.settling = False
+        self._candidates = candidates
         self._settings = settings
-        self._optimiser = Optimiser(critic, settings.learning_rate)
+        self.optimiser = Optimiser(critic, settings.learning_rate)
+
+    @property
+    def networks(self) -> list[nn.Module]:
+        return [self.online, self.delayed.network, self.recent.network]
 
     @property
     def polyak(self) -> float:
@@ -88,7 +95,7 @@ class CriticLearner(nn.Module):
     def start(self, walks: Transitions, replay: Replay) -> None:
         """Place the first atoms, from walks: transitions that run on to where an episode stops."""
         self._find_limits(replay)
-        states, _, rewards, discounts, ends = walks
+        states, _, rewards, discounts, ends, *_ = walks
         extents = []
         for level in candidate_levels(states):
             level.fit(states, rewards, discounts, ends)
@@ -99,22 +106,27 @@ class CriticLearner(nn.Module):
         self.online.support = extent.place(self._settings.atoms, self._possible(replay))
         self._refit(walks, returns)
 
-    def update(self, batch: Transitions, progress: float) -> Tensor:
-        loss = self._optimiser.step(self.online.loss(batch, self._backup(batch)), progress)
-        follow(self.delayed, self.online, self.polyak)
-        follow(self.recent, self.online, RECENT_POLYAK)
+    def update(self, batch: Transitions) -> Tensor:
+        """One step for each `batch_size` rows. Their backups are cheaper together."""
+        wanted = self.online.support.project(self._backup(batch))
+        steps = max(len(wanted) // self._settings.batch_size, 1)
+        for step in range(steps):
+            rows = (column[step::steps] for column in (batch.observation, batch.action, wanted))
+            loss = self.optimiser.step(self.online.loss(*rows))
+        self.delayed.follow(1 - (1 - self.polyak) ** steps)
+        self.recent.follow(1 - (1 - RECENT_POLYAK) ** steps)
         return loss
 
     def review(self, replay: Replay, settling: bool) -> None:
         """Move the atoms if returns have outgrown them or, unless settling, shrunk to a few."""
         self._find_limits(replay)
-        self.horizon = (1 / (1 - replay.contents().discount.mean())).item()
-        rows = torch.cat([replay.draw_rows(REVIEW_ROWS), self._extreme_rows(replay.contents())])
-        targets = self._in_parts(self._backup, replay.contents().select(rows))
+        self.horizon, self.settling = (1 / (1 - replay.discounts.mean())).item(), settling
+        rows = [replay.draw_rows(replay.affordable(REVIEW_ROWS)), self._extreme_rows(replay)]
+        targets = self._in_parts(self._backup, replay.select(torch.cat(rows)))
         support = better_support(self.online.support, targets, self._possible(replay), settling)
         if support is None:
             return
-        batch = replay.sample(min(8 * REVIEW_ROWS, len(replay)))
+        batch = replay.sample(replay.affordable(min(8 * REVIEW_ROWS, len(replay))))
         believed = self.believed(batch)
         self._move_atoms(support, batch.observation)
         self._refit(batch, believed)
@@ -123,13 +135,32 @@ class CriticLearner(nn.Module):
         """What the critic expects of these observations and actions."""
         return self._in_parts(self._believed, batch)
 
+    def state(self) -> State:
+        return {
+            "support": self.online.support.state(),
+            "weights": [network.state_dict() for network in self.networks],
+            "optimiser": self.optimiser.state(),
+            "horizon": self.horizon,
+            "limits": self.limits,
+            "settling": self.settling,
+        }
+
+    def restore(self, state: State) -> None:
+        self.online.support = self.online.support.restored(state["support"])
+        self._copy()
+        for network, weights in zip(self.networks, state["weights"], strict=True):
+            network.load_state_dict(weights)
+        self.optimiser.restore(state["optimiser"])
+        self.horizon, self.settling = state["horizon"], state["settling"]
+        self.limits = state["limits"] and Limits(*state["limits"])
+
     def _find_limits(self, replay: Replay) -> None:
         if horizon := self._settings.horizon:
-            least, most = (bound.item() for bound in replay.contents().reward.aminmax())
+            least, most = (bound.item() for bound in replay.rewards.aminmax())
             self.limits = Limits(least, most, self._settings.gamma, horizon)
 
     def _possible(self, replay: Replay) -> Range:
-        return possible_returns(replay.contents().reward, self._settings.gamma)
+        return possible_returns(replay.rewards, self._settings.gamma)
 
     def _in_parts(self, method: Callable[[Transitions], Returns], batch: Transitions) -> Returns:
         """With many actions, more rows at once than an update takes would not fit in memory."""
@@ -149,8 +180,16 @@ class CriticLearner(nn.Module):
         if self.limits:
             later = later.clamp(*self.limits.at(after))
         values = torch.addcmul(batch.reward[:, None], batch.discount[:, None], later)
-        probabilities = self.recent.taken(after, self._next_actions(after))
-        return Returns(batch.observation, values, probabilities)
+        return Returns(batch.observation, values, self._next_probabilities(after, batch.next_mask))
+
+    def _next_probabilities(self, after: Tensor, masks: Tensor | None) -> Tensor:
+        candidates, recent = self._candidates(after), self.recent.network
+        chooser = recent if self.polyak == RECENT_POLYAK else self.delayed.network
+        probabilities = chooser.probabilities(after, candidates)
+        best = self.online.best_for_mean(probabilities, masks)
+        if chooser is recent:
+            return one_each(probabilities, best)
+        return recent.taken(after, best if candidates is None else one_each(candidates, best))
 
     @torch.no_grad()
     def _believed(self, batch: Transitions) -> Returns:
@@ -158,11 +197,16 @@ class CriticLearner(nn.Module):
         values = self.online.support(batch.observation).expand_as(probabilities)
         return Returns(batch.observation, values, probabilities)
 
-    def _extreme_rows(self, held: Transitions) -> Tensor:
+    def _extreme_rows(self, replay: Replay) -> Tensor:
         """The transitions that jump furthest. A sample would miss a rare disaster."""
         level = self.online.support.level
-        chunks = held.split(8192)
-        jumps = torch.cat([r + d * level(s2)[:, 0] - level(s)[:, 0] for s, _, r, d, s2 in chunks])
+        if level.order == 0:
+            jumps = replay.rewards + replay.discounts * level.constant
+        else:
+            parts = map(replay.select, torch.arange(len(replay), device=replay.device).split(8192))
+            jumps = torch.cat(
+                [r + d * level(s2)[:, 0] - level(s)[:, 0] for s, _, r, d, s2, *_ in parts]
+            )
         count = min(EXTREME_ROWS, len(jumps))
         return torch.cat([jumps.topk(count).indices, (-jumps).topk(count).indices])
 
@@ -179,12 +223,27 @@ class CriticLearner(nn.Module):
     def _refit(self, batch: Transitions, returns: Returns) -> None:
         """Teach the critic these returns on its new atoms, and start the copies from it."""
         optimiser = Optimiser(self.online, self._settings.learning_rate)
+        count = min(REFIT_ROWS, 2 * self._settings.batch_size)
+        columns = batch.observation, batch.action, self.online.support.project(returns)
         for update in range(REFIT_UPDATES):
-            rows = torch.randint(len(batch.reward), (256,), device=batch.reward.device)
-            part = Returns(*(column[rows] for column in returns))
-            optimiser.step(self.online.loss(batch.select(rows), part), update / REFIT_UPDATES)
+            rows = torch.randint(len(batch.reward), (count,), device=batch.reward.device)
+            loss = self.online.loss(*(column[rows] for column in columns))
+            optimiser.step(loss, update / REFIT_UPDATES)
         self._copy()
 
     def _copy(self) -> None:
-        self.delayed = deepcopy(self.online).requires_grad_(False)
-        self.recent = deepcopy(self.delayed)
+        self.delayed, self.recent = Lagging(self.online), Lagging(self.online)
+
+
+def best_allowed(scores: Tensor, masks: Tensor | None) -> Tensor:
+    """Along the actions of [rows, actions, ...] scores."""
+    if masks is not None:
+        scores = torch.where(
+            masks.view(*masks.shape, *[1] * (scores.dim() - 2)), scores, -torch.inf
+        )
+    return scores.argmax(1)
+
+
+def one_each(table: Tensor, index: Tensor) -> Tensor:
+    """From [rows, n, width] and [rows] to [rows, width]."""
+    return table.gather(1, index[:, None, None].expand(-1, 1, table.shape[-1]))[:, 0]

@@ -1,29 +1,86 @@
-"""Gradient steps and delayed copies, as both agents use them."""
+"""Gradient steps and lagging copies, as both agents use them."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from tailwise.errors import TailwiseError
+from tailwise_training.archive import State
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class Optimiser:
-    """Adam, at a rate that falls to zero over the run, so that the final tails are not noise."""
+    """Adam, at a rate that falls to zero over the run, so that the final tails are not noise.
+
+    All that changes is in tensors on the network's device, so a CUDA graph can hold a step.
+    """
 
     def __init__(self, network: nn.Module, rate: float) -> None:
-        self._adam = torch.optim.Adam(network.parameters(), rate, betas=(0.9, 0.99), fused=True)
-        self._rate = rate
+        self._parameters: list[Tensor] = list(network.parameters())
+        self._first_rate, self._rate = rate, self._parameters[0].new_full((), rate)
+        self._moments = [list(map(torch.zeros_like, self._parameters)) for _ in range(2)]
+        self._steps = [parameter.new_zeros(()) for parameter in self._parameters]
 
-    def step(self, loss: Tensor, progress: float) -> Tensor:
-        self._adam.param_groups[0]["lr"] = self._rate * min(1.0, 1.5 * (1 - progress)) ** 2
-        self._adam.zero_grad()
-        loss.backward()
-        self._adam.step()
+    def anneal(self, progress: float) -> None:
+        self._rate.fill_(self._first_rate * min(1.0, 1.5 * (1 - progress)) ** 2)
+
+    def step(self, loss: Tensor, progress: float | None = None) -> Tensor:
+        if progress is not None:
+            self.anneal(progress)
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        with torch.no_grad():
+            # The fused kernel reads them in the parameters' order in memory.
+            self._descend([gradient.contiguous() for gradient in gradients])
         return loss.detach()
 
+    def state(self) -> State:
+        return {"moments": self._moments, "steps": torch.stack(self._steps)}
 
-@torch.no_grad()
-def follow(delayed: nn.Module, network: nn.Module, polyak: float) -> None:
-    torch._foreach_lerp_(list(delayed.parameters()), list(network.parameters()), polyak)
+    def restore(self, state: State) -> None:
+        for own, saved in zip(self._moments, state["moments"], strict=True):
+            copy_into(own, saved)
+        copy_into(self._steps, state["steps"])
+
+    def _descend(self, gradients: list[Tensor]) -> None:
+        means, squares = self._moments
+        adam(
+            self._parameters,
+            gradients,
+            means,
+            squares,
+            [],
+            self._steps,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.99,
+            lr=self._rate,
+            weight_decay=0,
+            eps=1e-8,
+            maximize=False,
+        )
+
+
+class Lagging(Generic[Network]):
+    """A copy of a network, which follows it from behind."""
+
+    def __init__(self, leader: Network) -> None:
+        self.network = deepcopy(leader).requires_grad_(False)
+        self._own: list[Tensor] = list(self.network.parameters())
+        self._leaders = [parameter.detach() for parameter in leader.parameters()]
+
+    def follow(self, polyak: float) -> None:
+        torch._foreach_lerp_(self._own, self._leaders, polyak)
+
+
+def copy_into(tensors: Sequence[Tensor], saved: Sequence[Tensor]) -> None:
+    for tensor, value in zip(tensors, saved, strict=True):
+        tensor.copy_(value.view_as(tensor))
 
 
 def check_finite(tensors: dict[str, Tensor], steps: int) -> None:

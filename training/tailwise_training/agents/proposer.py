@@ -3,18 +3,20 @@
 import torch
 from torch import Tensor, nn
 
+from tailwise.spaces import Space
 from tailwise_training.agents.actor import WIDTH, QuantileActor
-from tailwise_training.agents.encoder import Observed, make_encoder
+from tailwise_training.agents.encoder import Encoder
+from tailwise_training.agents.layers import Linear
 
 
 class Proposer(nn.Module):
     levels: Tensor
 
     def __init__(
-        self, observations: Observed, dimensions: int, hidden: int, attitudes: int, each: int
+        self, observations: Space, dimensions: int, hidden: int, attitudes: int, each: int
     ) -> None:
         super().__init__()
-        self.state = nn.Sequential(make_encoder(observations, hidden), nn.Linear(hidden, WIDTH))
+        self.state = nn.Sequential(Encoder(observations, hidden), Linear(hidden, WIDTH))
         self.attitudes = nn.Parameter(0.5 * torch.randn(attitudes, WIDTH))
         self.actor = QuantileActor()
         # A Latin hypercube: each dimension takes each level once.
@@ -30,8 +32,9 @@ class Proposer(nn.Module):
         actions: Tensor = self.actor(self.context(observations, attitudes), levels)
         return actions.clamp(-1, 1)
 
-    def forward(self, observations: Tensor) -> Tensor:
-        """The fixed proposals of every attitude, [rows, proposals, dimensions]."""
-        contexts = torch.relu(self.state(observations)[:, None] + self.attitudes)
+    def forward(self, observations: Tensor, first: int | None = None) -> Tensor:
+        """The fixed proposals of all attitudes or the `first`, [rows, proposals, dimensions]."""
+        attitudes = self.attitudes[:first]
+        contexts = torch.relu(self.state(observations)[:, None] + attitudes)
         actions: Tensor = self.actor(contexts.flatten(0, 1), self.levels).clamp(-1, 1)
-        return actions.reshape(-1, len(self.attitudes) * self.levels.shape[1], actions.shape[-1])
+        return actions.reshape(-1, len(attitudes) * self.levels.shape[1], actions.shape[-1])

@@ -5,6 +5,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from tailwise_training.archive import State
+
 MAX_TERMS = 512
 # An input with more distinct values than its share of the terms is taken to be smooth.
 SMOOTH_RAMPS = 16
@@ -52,6 +54,15 @@ class Level(nn.Module):
         solution = torch.linalg.pinv(here.T @ change, rtol=1e-12) @ (here.T @ rewards.double())
         self.constant, self.weights = solution[0].float().item(), solution[1:].float()
         return self
+
+    def state(self) -> State:
+        return {"constant": self.constant, **dict(self.named_buffers(remove_duplicate=False))}
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        level = cls(state["inputs"], state["starts"], state["widths"], state["pairs"])
+        level.constant, level.weights = state["constant"], state["weights"]
+        return level
 
     def _terms(self, observations: Tensor) -> Tensor:
         ramps = ((observations.index_select(1, self.inputs) - self.starts) / self.widths).clamp(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise import risk
+from tailwise_training.archive import State
 from tailwise_training.distributions.categorical import bracket, project, quantiles
 from tailwise_training.distributions.level import Level, candidate_levels
 
@@ -62,6 +63,13 @@ class Support(nn.Module):
     def project(self, returns: Returns) -> Tensor:
         residuals = returns.values - self.level(returns.observations)
         return project(residuals, returns.probabilities, self.offsets)
+
+    def state(self) -> State:
+        return {"level": self.level.state(), "offsets": self.offsets}
+
+    def restored(self, state: State) -> "Support":
+        """Another, on this one's device."""
+        return Support(Level.restored(state["level"]), state["offsets"]).to(self.offsets.device)
 
 
 @dataclass(frozen=True)

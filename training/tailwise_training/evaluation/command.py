@@ -13,7 +13,7 @@ from tailwise.objectives import Objective
 from tailwise.registry import Registry
 from tailwise.results import Evaluation, Scopes
 from tailwise.sources import load
-from tailwise_training.environment import blame, open_envs
+from tailwise_training.environments import Source, blame, open_envs
 from tailwise_training.evaluation.report import render
 from tailwise_training.evaluation.runs import check_spaces, trials_for
 from tailwise_training.evaluation.sampling import Sampler
@@ -51,13 +51,13 @@ def evaluate(
 ) -> tuple[Evaluation, str]:
     """The figures, and their HTML page."""
     model = policy.describe()
-    trials, env_id = trials_for(model, objectives, scope), env_id or model.environment
-    with open_envs(env_id, min(envs, episodes), model.horizon) as copies:
-        check_spaces(model, copies, env_id)
-        with bar(len(trials) * episodes, "episode") as progress, blame(env_id):
+    trials, source = trials_for(model, objectives, scope), Source.recorded(model, env_id)
+    with open_envs(source, min(envs, episodes), model.horizon) as copies:
+        check_spaces(model, copies)
+        with bar(len(trials) * episodes, "episode") as progress, blame(source.id):
             sampler = Sampler(policy, copies, max_steps, progress.update)
             samples = [sampler.sample(*trial, range(seed, seed + episodes)) for trial in trials]
-    evaluation = summarise(model, samples, env_id, seed)
+    evaluation = summarise(model, samples, str(source), seed)
     return evaluation, render(model, evaluation, samples)
 
 
@@ -74,7 +74,7 @@ def log(model: Description, evaluation: Evaluation, report: Path) -> str:
     parameters = {"model": reference, "env_id": evaluation.environment, "gamma": model.discount}
     parameters |= evaluation.model_dump(include={"episodes", "seed"})
     try:
-        run = TrackedRun(Registry(create=True), f"evaluate {reference}", parameters)
+        run = TrackedRun.create(Registry(create=True), f"evaluate {reference}", parameters)
         try:
             run.log_evaluation(evaluation)
             run.log_file(report)

@@ -5,12 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
 from numpy.typing import NDArray
 
 from tailwise.decisions import Doubles
 from tailwise.errors import TailwiseError
 from tailwise.inputs import LARGEST_REWARD
+from tailwise_training.environments import Copies, Seen
+
+# For an environment with no time limit of its own: at least, and at most.
+MOST_STEPS = 1000, 10_000
+NEGLIGIBLE_WEIGHT = 1e-4
 
 
 class Turn(NamedTuple):
@@ -18,11 +22,11 @@ class Turn(NamedTuple):
 
     step: int
     rows: NDArray[np.intp]
-    observations: NDArray[Any]
+    seen: Seen
     rewards: Doubles
 
     def where(self, kept: NDArray[np.bool_]) -> "Turn":
-        return Turn(self.step, self.rows[kept], self.observations[kept], self.rewards[kept])
+        return Turn(self.step, self.rows[kept], self.seen.where(kept), self.rewards[kept])
 
 
 class Games(NamedTuple):
@@ -34,19 +38,24 @@ class Games(NamedTuple):
     cut: list[Turn]
 
 
+def longest_episode(envs: Copies, discount: float, horizon: int | None) -> int:
+    if limit := horizon or envs.limit:
+        return limit
+    fading = math.log(NEGLIGIBLE_WEIGHT, discount) if 0 < discount < 1 else discount * 1e9
+    return int(np.clip(fading, *MOST_STEPS))
+
+
 def play(
     choose: Callable[[Turn], NDArray[Any]],
-    envs: SyncVectorEnv,
+    envs: Copies,
     seeds: Sequence[int],
     discount: float,
     most_steps: float = math.inf,
 ) -> Games:
     returns, totals, steps, cut = np.zeros(len(seeds)), np.zeros(len(seeds)), 0, []
-    first = [env.reset(seed=seed)[0] for env, seed in zip(envs.envs, seeds, strict=False)]
-    turn = Turn(0, np.arange(len(seeds)), np.array(first), np.zeros(len(seeds)))
+    turn = Turn(0, np.arange(len(seeds)), envs.reset(seeds), np.zeros(len(seeds)))
     while len(rows := turn.rows):
-        results = (envs.envs[row].step(a)[:4] for row, a in zip(rows, choose(turn), strict=True))
-        observations, rewards, terminated, truncated = map(np.array, zip(*results, strict=True))
+        seen, rewards, terminated, truncated = envs.step(choose(turn), rows)
         if not (usable := np.abs(rewards) <= LARGEST_REWARD).all():
             raise TailwiseError(
                 f"the environment gave the reward {rewards[~usable][0]} on seed "
@@ -55,7 +64,7 @@ def play(
         returns[rows] += discount**turn.step * rewards
         totals[rows] += rewards
         steps += len(rows)
-        turn = Turn(turn.step + 1, rows, observations, rewards)
+        turn = Turn(turn.step + 1, rows, seen, rewards)
         stopped = (truncated | (turn.step >= most_steps)) & ~terminated
         if stopped.any():
             cut.append(turn.where(stopped))

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gymnasium.vector import SyncVectorEnv
-
 from tailwise.bundle import Bundle
 from tailwise.compatibility import observed_form
 from tailwise.decisions import Description
@@ -13,7 +11,7 @@ from tailwise.objectives import MEAN, CVaR, Objective
 from tailwise.planning import check_for_episodes, no_plan
 from tailwise.policy import LocalPolicy
 from tailwise.results import Evaluation, Measure, Scope, Scopes
-from tailwise_training.environment import action_space, blame, observation_space
+from tailwise_training.environments import Copies, blame
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.evaluation.statistics import episodes_needed
 from tailwise_training.evaluation.summary import USUAL_LEVEL, summarise
@@ -45,19 +43,20 @@ def trials_for(
     return list(dict.fromkeys(trials))
 
 
-def check_spaces(model: Description, envs: SyncVectorEnv, env_id: str) -> None:
-    observations, actions = envs.single_observation_space, envs.single_action_space
+def check_spaces(model: Description, envs: Copies) -> None:
+    observations, actions = envs.given
     if (
-        observed_form(observation_space(observations)) != observed_form(model.observation_space)
-        or action_space(actions) != model.action_space
+        observed_form(envs.observation_space) != observed_form(model.observation_space)
+        or envs.action_space != model.action_space
     ):
         raise InvalidArgument(
-            f"{env_id} has observations {observations} and actions {actions}, which are not those "
-            f"of {model.name}/{model.version}. It was trained on {model.environment}."
+            f"{envs.name} has observations {observations} and actions {actions}, which are not "
+            f"those of {model.name}/{model.version}. "
+            f"It was trained on {model.recipe.text(model.environment)}."
         )
 
 
-def evaluated(bundle: Bundle, envs: SyncVectorEnv, trained_steps: int) -> Bundle:
+def evaluated(bundle: Bundle, envs: Copies, trained_steps: int) -> Bundle:
     """With a short evaluation in its manifest, and its plan marked down if that earned no trust."""
     evaluation = _short_evaluation(bundle, envs, trained_steps)
     plan, excess = bundle.manifest.plan, overpromise(evaluation.trials[1].measures[0])
@@ -85,16 +84,16 @@ def _amended(bundle: Bundle, **fields: object) -> Bundle:
     return replace(bundle, manifest=bundle.manifest.model_copy(update=fields))
 
 
-def _short_evaluation(bundle: Bundle, envs: SyncVectorEnv, trained_steps: int) -> Evaluation:
+def _short_evaluation(bundle: Bundle, envs: Copies, trained_steps: int) -> Evaluation:
     sampler = Sampler(LocalPolicy(bundle, "the trained model", ""), envs)
-    env_id = sampler.description.environment
+    env_id = bundle.manifest.origin.recipe.text(envs.name)
     neutral, careful = trials_for(sampler.description, [CVaR(USUAL_LEVEL)], "auto")
     budget = min(max(SHORT_SHARE * trained_steps, SHORT_STEPS_AT_LEAST), trained_steps)
 
     def enough(episodes: int, steps: int) -> bool:
         return steps >= budget * (1 if episodes >= episodes_needed(careful[0]) else OVERRUN)
 
-    with blame(env_id):
+    with blame(envs.name):
         first = sampler.sample(*neutral, range(SHORT_EPISODES), enough)
         seeds = range(len(first.returns))
         second = sampler.sample(*careful, seeds, lambda _, steps: steps >= OVERRUN * budget)

@@ -1,25 +1,23 @@
 """Fresh episodes of a served policy, for one objective."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
 from numpy.typing import NDArray
 
 from tailwise.decisions import Decisions, Distribution, Doubles, EpisodeStep
 from tailwise.errors import InvalidArgument
 from tailwise.interface import Policy
+from tailwise.masks import allows_any
 from tailwise.objectives import Mean, Objective
 from tailwise.results import Scope
-from tailwise_training.evaluation.play import Turn, play
+from tailwise.spaces import Box
+from tailwise_training.environments import Copies, Seen
+from tailwise_training.evaluation.play import Turn, longest_episode, play
 from tailwise_training.evaluation.statistics import ranks
-
-# For an environment with no time limit of its own: at least, and at most.
-MOST_STEPS = 1000, 10_000
-NEGLIGIBLE_WEIGHT = 1e-4
 
 
 @dataclass(frozen=True)
@@ -67,13 +65,14 @@ class Sampler:
     def __init__(
         self,
         policy: Policy,
-        envs: SyncVectorEnv,
+        envs: Copies,
         most_steps: int | None = None,
         on_episodes: Callable[[int], object] = lambda count: None,
     ) -> None:
         self.policy, self.description = policy, policy.describe()
         self._envs, self._on_episodes = envs, on_episodes
-        self._most_steps = most_steps or self._usual_most_steps()
+        about = self.description
+        self._most_steps = most_steps or longest_episode(envs, about.discount, about.horizon)
 
     def sample(
         self,
@@ -83,7 +82,7 @@ class Sampler:
         enough: Callable[[int, int], bool] = lambda episodes, steps: False,
     ) -> Sample:
         """One episode for each seed, or until so many episodes and steps are `enough`."""
-        random, copies = np.random.default_rng(seeds[0]), self._envs.num_envs
+        random, copies = np.random.default_rng(seeds[0]), self._envs.count
         parts, forecasts, steps = [], [], 0
         for start in range(0, len(seeds), copies):
             wave = seeds[start : start + copies]
@@ -94,7 +93,9 @@ class Sampler:
             weights, played = np.full(len(wave), np.nan), games.returns.copy()
             for turn in games.cut:
                 weights[turn.rows] = self.description.discount**turn.step
-                games.returns[turn.rows] += weights[turn.rows] * _draw(player.decide(turn), random)
+                games.returns[turn.rows] += weights[turn.rows] * _draw(
+                    player.decide(self._open(turn)), random
+                )
             values, probabilities = player.first.values, player.first.probabilities
             quantiles = ranks(values, probabilities, games.returns, random)
             parts.append((games.returns, games.totals, weights, quantiles, played))
@@ -108,12 +109,12 @@ class Sampler:
         forecast = _mixture(forecasts)
         return Sample(objective, scope, returns, totals, weights, forecast, quantiles, played)
 
-    def _usual_most_steps(self) -> int:
-        spec, discount = self._envs.envs[0].spec, self.description.discount
-        if limit := self.description.horizon or (spec and spec.max_episode_steps):
-            return limit
-        fading = math.log(NEGLIGIBLE_WEIGHT, discount) if 0 < discount < 1 else discount * 1e9
-        return int(np.clip(fading, *MOST_STEPS))
+    def _open(self, cut: Turn) -> Turn:
+        """An episode that a time limit has cut may allow nothing. Training then allowed all."""
+        (observations, masks), actions = cut.seen, self._envs.action_space
+        if masks is None or isinstance(actions, Box):
+            return cut
+        return cut._replace(seen=Seen(observations, masks | ~allows_any(masks, actions)[:, None]))
 
 
 class _Player:
@@ -132,14 +133,16 @@ class _Player:
         return decisions.actions
 
     def decide(self, turn: Turn) -> Decisions:
+        observations, masks = turn.seen
+        ask = partial(self._policy.act_batch, observations, self._objective, action_masks=masks)
         if self._scope == "decision":
-            return self._policy.act_batch(turn.observations, self._objective, steps=turn.step)
+            return ask(steps=turn.step)
         rows = turn.rows.tolist()
         episodes = [
             EpisodeStep(self._tokens[row], reward) if turn.step else EpisodeStep()
             for row, reward in zip(rows, turn.rewards.tolist(), strict=True)
         ]
-        decisions = self._policy.act_batch(turn.observations, self._objective, episodes=episodes)
+        decisions = ask(episodes=episodes)
         self._tokens.update(zip(rows, (p.token for p in decisions.progress), strict=True))
         return decisions
 

@@ -7,7 +7,7 @@ from tailwise.objectives import MEAN, CVaR, Objective, parse_objective
 from tailwise.policy import LocalPolicy
 from tailwise.promotion.evidence import Comparison, Findings, Terms
 from tailwise.results import Scope, trial_label
-from tailwise_training.environment import blame, open_envs
+from tailwise_training.environments import Source, blame, open_envs
 from tailwise_training.evaluation.runs import check_spaces, trials_for
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.evaluation.statistics import CONFIDENCE, episodes_needed
@@ -27,10 +27,10 @@ def judge(candidate: LocalPolicy, incumbent: LocalPolicy | None, terms: Terms) -
     trials = [
         trial for trial in trials_for(model, objectives, terms.scope) if trial[0] in objectives
     ]
-    env_id, looks = terms.env_id or model.environment, plan_looks(objectives, terms)
-    with open_envs(env_id, terms.envs, model.horizon) as envs:
-        check_spaces(model, envs, env_id)
-        with bar(None, "episode") as progress, blame(env_id):
+    source, looks = Source.recorded(model, terms.env_id), plan_looks(objectives, terms)
+    with open_envs(source, terms.envs, model.horizon) as envs:
+        check_spaces(model, envs)
+        with bar(None, "episode") as progress, blame(source.id):
             ours, theirs = (
                 Player(Sampler(policy, envs, terms.max_steps, progress.update), terms.seed)
                 if policy
@@ -39,7 +39,7 @@ def judge(candidate: LocalPolicy, incumbent: LocalPolicy | None, terms: Terms) -
             )
             assert ours is not None
             findings = _contest(ours, theirs, trials, looks, terms)
-    return findings.model_copy(update={"environment": env_id, "discount": model.discount})
+    return findings.model_copy(update={"environment": str(source), "discount": model.discount})
 
 
 def plan_looks(objectives: Sequence[Objective], terms: Terms) -> list[int]:

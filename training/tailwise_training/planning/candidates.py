@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.planning import Utility
-from tailwise.spaces import Box, Discrete, Space
+from tailwise.spaces import ActionSpace, Box, Space
 from tailwise_training.agents import Served
-from tailwise_training.agents.encoder import Observed
 from tailwise_training.agents.proposer import Proposer
 
 PROPOSALS = 9
@@ -16,7 +15,7 @@ WORTH_PROPOSING = 1e-3
 
 
 class Candidates(nn.Module):
-    """Every Discrete action."""
+    """Every discrete action."""
 
     def __init__(self, agent: Served, count: int) -> None:
         super().__init__()
@@ -37,7 +36,7 @@ class Proposals(Candidates):
     The agent's own proposals assume bold play afterwards, so they are not careful enough.
     """
 
-    def __init__(self, agent: Served, observations: Observed, actions: Box, hidden: int) -> None:
+    def __init__(self, agent: Served, observations: Space, actions: Box, hidden: int) -> None:
         super().__init__(agent, 1 + PROPOSALS)
         self.proposer = Proposer(observations, actions.size, hidden, 1, PROPOSALS)
 
@@ -71,8 +70,8 @@ class Proposals(Candidates):
 
 
 def make_candidates(
-    agent: Served, observations: Observed, actions: Space, hidden: int
+    agent: Served, observations: Space, actions: ActionSpace, hidden: int
 ) -> Candidates:
-    if isinstance(actions, Discrete):
-        return Candidates(agent, actions.n)
-    return Proposals(agent, observations, actions, hidden)
+    if isinstance(actions, Box):
+        return Proposals(agent, observations, actions, hidden)
+    return Candidates(agent, actions.count)

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 from tailwise.planning import Utility
+from tailwise_training.agents.critic import best_allowed
+from tailwise_training.agents.optimiser import copy_into
+from tailwise_training.archive import State
 from tailwise_training.planning.curves import next_targets
 from tailwise_training.planning.planner import Planner
 from tailwise_training.replay import Transitions
@@ -27,7 +30,7 @@ class Explorer:
         self._starting = torch.ones(rows, 1, dtype=torch.bool, device=device)
 
     @torch.no_grad()
-    def act(self, planner: Planner, observations: Tensor) -> Tensor:
+    def act(self, planner: Planner, observations: Tensor, masks: Tensor | None) -> Tensor:
         """For the observations of the PLANNED copies."""
         outlook = planner.survey(observations)
         if self._starting.any():
@@ -36,10 +39,10 @@ class Explorer:
             spread = planner.grid.spread * planner.grid.cell
             shares, aversions = self._between(*_SHARES), self._between(*_AVERSIONS) / spread
             levels = torch.where(self._utilities == Utility.SQUARE, aversions, shares)
-            first = planner.open(outlook, self._utilities, levels)
+            first = planner.open(outlook, self._utilities, levels, masks)
             self._targets = torch.where(self._starting, first, self._targets)
         targets = planner.in_cells(outlook, self._utilities, self._targets)
-        best = planner.choose(outlook, self._utilities, targets).costs.argmin(1)[:, 0]
+        best = best_allowed(-planner.choose(outlook, self._utilities, targets).costs, masks)[:, 0]
         return outlook.actions[torch.arange(len(best), device=best.device), best]
 
     def observe(self, transitions: Transitions, ended: Tensor) -> None:
@@ -51,6 +54,16 @@ class Explorer:
         self._targets = next_targets(self._targets, rewards, discounts)
         # Once a target is settled, a long episode would show nothing more of careful play.
         self._starting = ended | (torch.rand_like(rewards) > discounts**0.25)
+
+    def restart(self) -> None:
+        self._starting = torch.ones_like(self._starting)
+
+    def state(self) -> State:
+        return {"utilities": self._utilities, "targets": self._targets, "starting": self._starting}
+
+    def restore(self, state: State) -> None:
+        own = self.state()
+        copy_into(list(own.values()), [state[name] for name in own])
 
     def _between(self, least: float, most: float) -> Tensor:
         return torch.empty_like(self._targets).uniform_(math.log(least), math.log(most)).exp()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.planning import Utility
+from tailwise_training.agents.layers import Linear
 from tailwise_training.planning.grid import Grid
 from tailwise_training.planning.plan import FEATURES
 
@@ -18,7 +19,7 @@ _TINY = 1e-6
 
 
 class Question(NamedTuple):
-    """A row has n actions or one, and n targets or one. No actions means all Discrete ones."""
+    """A row has n actions or one, and n targets or one. No actions means all discrete ones."""
 
     observations: Tensor
     actions: Tensor | None
@@ -37,13 +38,13 @@ class Forecast(nn.Module):
         self.body, self.grid = body, grid
         self.fine = _TargetCode(len(grid.points))
         self.coarse = _TargetCode(COARSE_KNOTS)
-        self.hints = nn.Linear(HINTS, FEATURES)
+        self.hints = Linear(HINTS, FEATURES)
         self.joint = nn.Sequential(
-            nn.LayerNorm(FEATURES), nn.ReLU(), nn.Linear(FEATURES, FEATURES), nn.ReLU()
+            nn.LayerNorm(FEATURES), nn.ReLU(), Linear(FEATURES, FEATURES), nn.ReLU()
         )
-        self.head = nn.Linear(FEATURES, len(grid.points))
-        self.near = nn.Linear(FEATURES, 2 * NEAR + 1)
-        self.correction = nn.Linear(FEATURES, 1)
+        self.head = Linear(FEATURES, len(grid.points))
+        self.near = Linear(FEATURES, 2 * NEAR + 1)
+        self.correction = Linear(FEATURES, 1)
 
     def forward(self, question: Question) -> Tensor:
         """[rows, n, points]."""

@@ -1,7 +1,6 @@
 """Learns the forecast from replay once the plan is final, so that it describes what is served."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tailwise.planning import Utility
-from tailwise_training.agents.critic import DISTANCE_WEIGHT, RECENT_POLYAK
-from tailwise_training.agents.optimiser import Optimiser, follow
+from tailwise_training.agents.critic import DISTANCE_WEIGHT, RECENT_POLYAK, best_allowed
+from tailwise_training.agents.optimiser import Lagging, Optimiser
 from tailwise_training.distributions import categorical
 from tailwise_training.distributions.limits import Limits
 from tailwise_training.planning.curves import best_actions, next_targets, read
@@ -44,31 +43,34 @@ def learn_forecast(
     replay: Replay,
     rate: float,
     updates: int,
+    batch_size: int,
     limits: Limits | None,
 ) -> Iterator[Tensor]:
     """Yields the loss of each update."""
-    recent = deepcopy(forecast).requires_grad_(False)
+    recent = Lagging(forecast)
     optimiser, grid = Optimiser(forecast, rate), planner.grid
-    for update, lesson in enumerate(islice(_lessons(planner, replay), updates)):
+    for update, lesson in enumerate(
+        islice(_lessons(planner, replay, min(TRANSITIONS, batch_size)), updates)
+    ):
         later = grid.points
         if limits:
             later = later.clamp(*planner.limits(limits, lesson.later.observations))
         values = lesson.gains + lesson.discounts * later
-        wanted = _project(grid, values, recent(lesson.later).softmax(-1))
+        wanted = _project(grid, values, recent.network(lesson.later).softmax(-1))
         wanted = torch.where(lesson.settled[..., None], lesson.neutral, wanted)
         loss = categorical.loss(forecast(lesson.now), wanted, DISTANCE_WEIGHT)
         yield optimiser.step(loss, update / updates)
-        follow(recent, forecast, RECENT_POLYAK)
+        recent.follow(RECENT_POLYAK)
 
 
-def _lessons(planner: Planner, replay: Replay) -> Iterator[Lesson]:
+def _lessons(planner: Planner, replay: Replay, each: int) -> Iterator[Lesson]:
     """Prepared many at a time, so that a state that repeats is surveyed once."""
-    parts = max(TRANSITIONS // planner.part_rows, 1)
-    rows = max(planner.part_rows // TRANSITIONS, 1) * TRANSITIONS
+    parts = max(each // planner.part_rows, 1)
+    rows = max(replay.affordable(planner.part_rows) // each, 1) * each
     while True:
         batches = replay.sample(rows).split(-(-rows // parts))
         prepared = zip(*(_prepare(planner, batch) for batch in batches), strict=True)
-        columns = (torch.cat(column).split(TRANSITIONS) for column in prepared)
+        columns = (torch.cat(column).split(each) for column in prepared)
         size = len(Question._fields)
         for flat in zip(*columns, strict=True):
             yield Lesson(
@@ -86,12 +88,12 @@ def _prepare(planner: Planner, batch: Transitions) -> tuple[Any, ...]:
     gains, discounts = planner.gains(batch), batch.discount[:, None]
     targets = next_targets(now.targets, gains, discounts)
     choice = planner.choose(outlook, now.utilities, targets)
-    best = choice.costs.argmin(1)
+    best = best_allowed(-choice.costs, batch.next_mask)
     rows = torch.arange(len(best), device=best.device)[:, None]
     curves = torch.stack([curve.gather(1, best[:, None])[:, 0] for curve in choice.curves], -1)
     actions, means = outlook.actions[rows, best], outlook.means[rows, best]
     later = Question(after, actions, now.utilities, targets, curves, means)
-    for_mean = outlook.probabilities_of(outlook.means.argmax(1))
+    for_mean = outlook.probabilities_of(best_allowed(outlook.means, batch.next_mask))
     neutral = _project(grid, gains + discounts * outlook.atoms, for_mean)
     return *now, *later, gains, discounts, choice.settled, neutral
 
@@ -99,9 +101,10 @@ def _prepare(planner: Planner, batch: Transitions) -> tuple[Any, ...]:
 def _questions(planner: Planner, batch: Transitions) -> Question:
     """Draws the utilities and targets for which each transition is learnt."""
     grid, actions = planner.grid, batch.action[:, None]
-    rows, places = distinct_rows(batch.observation)
+    rows, places = distinct_rows(batch.observation, batch.mask)
+    masks = None if batch.mask is None else batch.mask[rows]
     outlook = planner.survey(batch.observation[rows])
-    planned = torch.cat(best_actions(grid, outlook.curves, outlook.means), -1)
+    planned = torch.cat(best_actions(grid, outlook.curves, outlook.means, masks), -1)
     # A Box action is never a candidate exactly, so the nearest one stands in for it.
     misses = (outlook.actions[places] - actions).square().reshape(len(places), planned.shape[1], -1)
     odds = (1 + PLANNED_ODDS * planned[places, misses.sum(-1).argmin(1)]).cumsum(1)

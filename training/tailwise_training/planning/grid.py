@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from tailwise_training.archive import State
 from tailwise_training.distributions.level import Level
 from tailwise_training.distributions.support import MOVE_GAIN, Extent, Returns, Support
 
@@ -34,7 +35,7 @@ class Grid(nn.Module):
     ) -> None:
         super().__init__()
         self.level, self.cell, self.unit, self.core = level, cell, unit, core
-        self.on_lattice = unit is not None
+        self.reach, self.on_lattice = reach, unit is not None
         self.below, above = (
             core + 1 + math.ceil(math.log1p(GROWTH * max(end - core, 0)) / GROWTH) for end in reach
         )
@@ -63,6 +64,14 @@ class Grid(nn.Module):
         level.constant += centre
         reach = (centre - first) / cell, (last - centre) / cell
         return cls(level, cell, unit, min(round(half / cell), MOST), reach)
+
+    def state(self) -> State:
+        sizes = {name: getattr(self, name) for name in ("cell", "unit", "core", "reach")}
+        return {"level": self.level.state(), "sizes": sizes}
+
+    def restored(self, state: State) -> "Grid":
+        """Another, on this one's device."""
+        return Grid(Level.restored(state["level"]), **state["sizes"]).to(self.points.device)
 
     def origin(self, observations: Tensor) -> Tensor:
         """In cells, [rows or 1, 1]."""

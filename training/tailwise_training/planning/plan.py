@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from tailwise_training.agents.layers import Linear
 from tailwise_training.planning.curves import Curves
 from tailwise_training.planning.grid import Grid
 
@@ -24,7 +25,7 @@ class Plan(nn.Module):
         self.heads = nn.ModuleList()
         rising = (1.7 * grid.points / grid.spread).clamp(-8, 8)
         for start in Curves(rising, rising, 0 * rising, 0 * rising):
-            head = nn.Linear(FEATURES, len(grid.points), device=grid.points.device)
+            head = Linear(FEATURES, len(grid.points), device=grid.points.device)
             with torch.no_grad():
                 head.weight.mul_(0.1)
                 head.bias.copy_(start)

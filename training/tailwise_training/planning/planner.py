@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.planning import Utility
+from tailwise_training.agents.critic import best_allowed
 from tailwise_training.distributions.limits import Limits
 from tailwise_training.planning.candidates import Candidates
 from tailwise_training.planning.curves import (
@@ -95,8 +96,7 @@ class Planner(nn.Module):
         grid = self.grid
         best = of_best_actions(grid, outlook.curves, outlook.means, masks)
         levels = torch.where(utilities == Utility.SQUARE, levels * grid.cell, levels)
-        means = outlook.means if masks is None else torch.where(masks, outlook.means, -torch.inf)
-        neutral = outlook.atoms, outlook.probabilities_of(means.argmax(1))[:, 0]
+        neutral = outlook.atoms, outlook.probabilities_of(best_allowed(outlook.means, masks))[:, 0]
         return (first_targets(grid, best, neutral, utilities, levels) + outlook.origins) * grid.cell
 
     def in_cells(self, outlook: Outlook, utilities: Tensor, targets: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tailwise_training.archive import State
 from tailwise_training.replay import Replay, Transitions
 
 OUTCOMES = 8
@@ -16,6 +17,8 @@ OUTCOMES = 8
 VISIT_POWER = 0.3
 # With fewer visits than this to the average pair, grouping gains too little to pay for itself.
 FEWEST_VISITS = 4
+# Rows of more numbers seldom repeat, and are dear to compare.
+WIDEST = 2048
 
 
 class Outcomes(NamedTuple):
@@ -31,14 +34,14 @@ class Pool:
 
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
+        self._sorted: Transitions | None = None
+        if replay.images:
+            return
         held = replay.contents()
         pairs = torch.cat([held.observation, held.action.reshape(len(replay), -1)], 1)
-        _, places, self._visits = _keys(pairs).unique(return_inverse=True, return_counts=True)
-        self._sorted = None
-        if len(replay) >= FEWEST_VISITS * len(self._visits):
-            self._sorted = held.select(_order(held, places))
-            self._starts = self._visits.cumsum(0) - self._visits
-            self._odds = (self._visits.double() ** VISIT_POWER).cumsum(0)
+        _, places, visits = _keys(pairs).unique(return_inverse=True, return_counts=True)
+        if len(replay) >= FEWEST_VISITS * len(visits):
+            self._group(held.select(_order(held, places)), visits)
 
     def sample(self, count: int) -> Outcomes:
         """`count` single transitions, or half as many groups."""
@@ -54,9 +57,28 @@ class Pool:
         results = self._sorted.select(rows.flatten())
         return Outcomes(results.observation[::OUTCOMES], results.action[::OUTCOMES], results)
 
+    def state(self) -> State:
+        if self._sorted is None:
+            return {}
+        return {"sorted": self._sorted.tensors(), "visits": self._visits}
 
-def distinct_rows(table: Tensor) -> tuple[Tensor, Tensor]:
+    def restore(self, state: State) -> None:
+        """Replay has moved on since the groups were made, so it cannot give them again."""
+        self._sorted, device = None, self._replay.device
+        if state:
+            held = Transitions(*state["sorted"]).map(lambda column: column.to(device))
+            self._group(held, state["visits"].to(device))
+
+    def _group(self, held: Transitions, visits: Tensor) -> None:
+        self._sorted, self._visits, self._starts = held, visits, visits.cumsum(0) - visits
+        self._odds = (visits.double() ** VISIT_POWER).cumsum(0)
+
+
+def distinct_rows(table: Tensor, masks: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The index of one row of each kind, and every row's place among those."""
+    if table.shape[1] > WIDEST:
+        return (rows := torch.arange(len(table), device=table.device)), rows
+    table = table if masks is None else torch.cat([table, masks], 1)
     keys, places = _keys(table).unique(return_inverse=True)
     rows = torch.arange(len(places), device=places.device)
     return places.new_empty(len(keys)).scatter_(0, places, rows), places

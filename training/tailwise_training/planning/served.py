@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.planning import Utility
-from tailwise.spaces import Box, Space
-from tailwise_training.environment import to_bounds
+from tailwise.spaces import ActionSpace, Box
+from tailwise_training.environments.spaces import to_bounds
 from tailwise_training.planning.forecast import Forecast, Question
 from tailwise_training.planning.planner import Planner
 
 
 class ServedPlan(nn.Module):
-    def __init__(self, planner: Planner, forecast: Forecast, actions: Space) -> None:
+    def __init__(self, planner: Planner, forecast: Forecast, actions: ActionSpace) -> None:
         super().__init__()
         self.planner, self.forecast = planner, forecast
         self.bounds = (

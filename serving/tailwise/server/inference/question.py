@@ -12,6 +12,7 @@ from tailwise.bundle import Manifest
 from tailwise.decisions import Decisions, EpisodeStep
 from tailwise.errors import InvalidArgument
 from tailwise.objectives import as_objective
+from tailwise.observations import many_observations
 from tailwise.policy import LocalPolicy
 from tailwise.server.inference import tensors
 from tailwise.server.questions import Answer, Question
@@ -32,8 +33,11 @@ class Port(NamedTuple):
 def input_ports(manifest: Manifest) -> dict[str, Port]:
     seen, actions = manifest.observation_space, manifest.action_space
     return {
-        OBSERVATIONS: Port("FP32", seen.shape if isinstance(seen, Box) else (1,)),
-        **({} if isinstance(actions, Box) else {"action_masks": Port("BOOL", (actions.n,))}),
+        OBSERVATIONS: Port(
+            "UINT8" if seen.columns.pixel_count == seen.size else "FP32",
+            seen.shape if isinstance(seen, Box) else seen.shape or (1,),
+        ),
+        **({} if isinstance(actions, Box) else {"action_masks": Port("BOOL", (actions.flags,))}),
         "steps": Port("INT64"),
         "tokens": Port("BYTES"),
         "rewards": Port("FP64"),
@@ -43,7 +47,7 @@ def input_ports(manifest: Manifest) -> dict[str, Port]:
 def output_ports(manifest: Manifest, in_episode: bool) -> dict[str, Port]:
     actions = manifest.action_space
     return {
-        "actions": Port("FP32", actions.shape) if isinstance(actions, Box) else Port("INT64"),
+        "actions": Port("FP32" if isinstance(actions, Box) else "INT64", actions.shape),
         "scores": Port("FP64"),
         "values": Port("FP32", (-1,)),
         "probabilities": Port("FP32", (-1,)),
@@ -64,7 +68,7 @@ class Inference(Question):
         self._steps = self._arrays.get("steps", given.get("step"))
         space, rows = manifest.observation_space, self._arrays[OBSERVATIONS]
         unbatched = rows.shape in ((), (space.size,), input_ports(manifest)[OBSERVATIONS].shape)
-        self.observations = inputs.many_observations(rows[None] if unbatched else rows, space)
+        self.observations = many_observations(rows[None] if unbatched else rows, space)
         self.rows = len(self.observations)
         self.episodes = self._episodes = self._episode_steps(given.get("episode", False))
         self._ports = output_ports(manifest, bool(self.episodes))

@@ -1,0 +1,75 @@
+"""Masks: which discrete actions are allowed."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwise.errors import InvalidArgument
+from tailwise.inputs import as_floats, each_row
+from tailwise.interface import GivenMask
+from tailwise.spaces import ActionSpace, Box, Choices, MultiDiscrete
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def checked_masks(masks: GivenMask, space: ActionSpace, rows: int | None = None) -> Mask | None:
+    """As [rows, flags], or None where there is none. Without `rows` it is a single mask."""
+    if masks is None:
+        return None
+    field = "action_mask" if rows is None else "action_masks"
+    if isinstance(space, MultiDiscrete) and rows and isinstance(masks, list) and len(masks) == rows:
+        masks = each_row(field, (flags_of(mask, space) for mask in masks))
+    array = flags_of(masks, space) if rows is None else as_floats(masks, field)
+    if array.size == 0:
+        return None
+    if isinstance(space, Box):
+        raise InvalidArgument(f"{field}: got {array.size} flags, want none: actions are continuous")
+    count = (rows or 1) * space.flags
+    if array.shape not in ((count,), (rows or 1, space.flags)):
+        came = f"{array.size} flags" if array.ndim < 2 else f"shape {array.shape}"
+        raise InvalidArgument(f"{field}: got {came}, want {count} flags: {_each(space, rows)}")
+    allowed = array.astype(np.bool_)
+    if (allowed != array).any():
+        raise InvalidArgument(
+            f"{field}: got {array[allowed != array][0]:g}, want true or false for each action"
+        )
+    allowed = allowed.reshape(-1, space.flags)
+    if not (possible := allows_any(allowed, space)).all():
+        place = field if rows is None else f"{field}, row {possible.argmin()}"
+        part = " for one of its numbers" * isinstance(space, MultiDiscrete)
+        raise InvalidArgument(f"{place}: got all false{part}, want at least one allowed action")
+    return allowed
+
+
+def flags_of(mask: Any, space: ActionSpace) -> NDArray[Any]:
+    """Gymnasium gives a MultiDiscrete's mask as a tuple, of each number's own."""
+    if not (isinstance(space, MultiDiscrete) and isinstance(mask, tuple | list)):
+        return as_floats(mask, "action_mask")
+    if len(space.shape) > 1 and len(mask) == space.shape[0] and isinstance(mask[0], tuple):
+        mask = tuple(_innermost(mask))
+    if len(mask) != space.size:
+        return as_floats(mask, "action_mask")
+    parts = [as_floats(part, "action_mask").ravel() for part in mask]
+    if (lengths := tuple(map(len, parts))) != space.n:
+        raise InvalidArgument(f"action_mask: got parts of {lengths} flags, want {space.n}")
+    return np.concatenate(parts)
+
+
+def allows_any(masks: Mask, space: Choices) -> Mask:
+    if isinstance(space, MultiDiscrete):
+        masks = np.logical_or.reduceat(masks, np.cumsum((0, *space.n[:-1])), 1)
+        return np.asarray(masks.all(1))
+    return np.asarray(masks.any(1))
+
+
+def _innermost(nested: Any) -> Iterator[Any]:
+    for part in nested:
+        yield from _innermost(part) if isinstance(part, tuple) else [part]
+
+
+def _each(space: Choices, rows: int | None) -> str:
+    if isinstance(space, MultiDiscrete):
+        return f"{' + '.join(map(str, space.n))}, for its numbers in turn" + " a row" * bool(rows)
+    return "one per action" if rows is None else f"{rows} rows of {space.n} actions"

@@ -1,0 +1,32 @@
+"""How a model's environment was made. Training reads it, and serving only carries it."""
+
+import json
+
+from pydantic import BaseModel, JsonValue
+
+Arguments = dict[str, JsonValue]
+
+
+class Wrapper(BaseModel, frozen=True):
+    # A class in gymnasium.wrappers, or MODULE:CLASS.
+    name: str
+    args: Arguments = {}
+
+
+class Recipe(BaseModel, frozen=True):
+    """What goes with an environment's id."""
+
+    args: Arguments = {}
+    # Innermost first.
+    wrappers: tuple[Wrapper, ...] = ()
+    # The id names a Python function, and is not a Gymnasium id.
+    factory: bool = False
+
+    def text(self, env_id: str) -> str:
+        wrappers = (_call(wrapper.name, wrapper.args) for wrapper in self.wrappers)
+        return ", in ".join([_call(env_id, self.args), *wrappers])
+
+
+def _call(name: str, args: Arguments) -> str:
+    given = ", ".join(f"{key}={json.dumps(value)}" for key, value in args.items())
+    return f"{name}({given})" if args else name

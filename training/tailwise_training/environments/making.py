@@ -1,0 +1,168 @@
+"""Makes an environment, from an id and its recipe or from a function."""
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import VectorEnv
+
+from tailwise.decisions import Description
+from tailwise.errors import FailedPrecondition, InvalidArgument
+from tailwise.recipes import Arguments, Recipe, Wrapper
+from tailwise_training.environments import suites
+from tailwise_training.environments.blame import blame
+from tailwise_training.hints import nearest
+
+Env = gymnasium.Env[Any, Any]
+Factory = Callable[..., Env | VectorEnv[Any, Any, Any]]
+
+
+@dataclass(frozen=True)
+class Source:
+    id: str
+    recipe: Recipe = field(default_factory=Recipe)
+    factory: Factory | None = None
+
+    @classmethod
+    def given(
+        cls, env: str | Factory, args: Arguments, wrappers: tuple[Wrapper, ...] | None
+    ) -> Self:
+        """As a user names it: a Gymnasium id, MODULE:FUNCTION, or the function itself."""
+        with blame(str(env)):
+            factory = _function_named(env) if isinstance(env, str) else env
+        if factory is not None and not callable(factory):
+            raise InvalidArgument(
+                f"env: got {env!r:.80}, want a Gymnasium id, or a function that makes a new one"
+            )
+        env_id = name_of(env)
+        if wrappers is None:
+            args, wrappers = suites.usual_recipe(env_id, args)
+        recipe = Recipe(args=args, wrappers=wrappers, factory=factory is not None)
+        return cls(env_id, recipe, factory)
+
+    @classmethod
+    def recorded(cls, model: Description, other: str | None = None) -> Self:
+        """A model's own, or `other` in its wrappers. A model is data, and may call no function."""
+        recipe = model.recipe
+        if other == model.environment and not recipe.factory:
+            return cls(other, recipe)
+        if other:
+            args = recipe.args if other == model.environment else {}
+            with blame(other):
+                function = _function_named(other, over_ids=recipe.factory)
+            return replace(cls.given(function or other, args, recipe.wrappers), id=other)
+        if recipe.factory:
+            raise FailedPrecondition(
+                f"{model.name}/{model.version} was trained on the Python function "
+                f"{model.environment}, which is not called unless you name it. "
+                "Add --env MODULE:FUNCTION, or --env with a Gymnasium id."
+            )
+        return cls(model.environment, recipe)
+
+    def __str__(self) -> str:
+        return self.recipe.text(self.id)
+
+    def make(self, copies: int = 1) -> Env | VectorEnv[Any, Any, Any]:
+        """`copies` is for an id that has only a vector form."""
+        args: dict[str, Any] = self.recipe.model_dump()["args"]
+        if self.factory:
+            _check_arguments(self.id, self.factory, args)
+            env = self.factory(**args)
+        elif self._spec().entry_point is None:
+            return self.make_native(copies)
+        else:
+            _check_arguments(self.id, _creator(self._spec()), args, "max_episode_steps")
+            # The checker mostly warns, and what matters of it is checked at every step here.
+            env = gymnasium.make(self.id, **{"disable_env_checker": True} | args)
+        if not isinstance(env, gymnasium.Env | VectorEnv):
+            raise InvalidArgument(f"{self.id} gave {env!r:.80}, which is no Gymnasium environment")
+        for wrapper in self.recipe.wrappers:
+            env = _wrapped(env, wrapper)
+        return env
+
+    def make_native(self, copies: int) -> VectorEnv[Any, Any, Any]:
+        if self.factory or self.recipe.wrappers or self._spec().vector_entry_point is None:
+            raise InvalidArgument(
+                f"--vector native needs an id that has a vector form of its own, and no wrappers. "
+                f"For {self}, use --vector processes."
+            )
+        args: dict[str, Any] = self.recipe.model_dump()["args"]
+        return gymnasium.make_vec(self._spec(), copies, "vector_entry_point", **args)
+
+    def _spec(self) -> gymnasium.envs.registration.EnvSpec:
+        module, _, name = self.id.rpartition(":")
+        if module:
+            _import(module)
+        suites.register(name)
+        versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0] == name]
+        # As `make` does, an id with no version means the latest.
+        return max(versions, key=lambda s: s.version or 0) if versions else gymnasium.spec(name)
+
+
+def _import(module: str) -> Any:
+    # It usually lies in the working directory, which scripts do not search.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return import_module(module)
+
+
+def _function_named(text: str, over_ids: bool = False) -> Factory | None:
+    """MODULE:NAME may also be an id that lacks its version."""
+    module, _, name = text.rpartition(":")
+    found = getattr(_import(module), name, None) if module else None
+    registered = any(spec.name == name for spec in gymnasium.registry.values())
+    return None if registered and not over_ids else found
+
+
+def name_of(factory: Any) -> str:
+    if isinstance(factory, str):
+        return factory
+    named = factory if hasattr(factory, "__qualname__") else getattr(factory, "func", type(factory))
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _creator(spec: gymnasium.envs.registration.EnvSpec) -> Callable[..., Any]:
+    assert spec.entry_point is not None
+    return (
+        load_env_creator(spec.entry_point)
+        if isinstance(spec.entry_point, str)
+        else spec.entry_point
+    )
+
+
+def _wrapped(env: Any, wrapper: Wrapper) -> Any:
+    module, _, name = wrapper.name.replace(":", ".").rpartition(".")
+    vector = isinstance(env, VectorEnv)
+    own = gymnasium.wrappers.vector if vector else gymnasium.wrappers
+    if module:
+        _import(module)
+    kind = pkgutil.resolve_name(f"{module}:{name}") if module else getattr(own, name, None)
+    base = gymnasium.vector.VectorWrapper if vector else gymnasium.Wrapper
+    # Checked before it is called, since the name may come from a bundle.
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        hint = nearest(name, own.__all__, f"Name one of {own.__name__}, or MODULE:CLASS.")
+        raise InvalidArgument(f"wrappers: {wrapper.name!r:.80} is no {base.__name__} class. {hint}")
+    args = wrapper.model_dump()["args"]
+    _check_arguments(name, kind, args)
+    if kind.__module__.startswith("gymnasium."):
+        # Its own insist on a tuple for a shape, and a config file has only lists.
+        args = {key: tuple(v) if isinstance(v, list) else v for key, v in args.items()}
+    return kind(env, **args)
+
+
+def _check_arguments(name: str, maker: Callable[..., Any], args: Arguments, *others: str) -> None:
+    parameters = inspect.signature(maker).parameters if args else {}
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    known = [*parameters, *others]
+    for key in args:
+        if key not in known:
+            hint = nearest(key, known, f"It takes: {', '.join(known) or 'none'}.")
+            raise InvalidArgument(f"{name} takes no argument {key!r:.80}. {hint}")

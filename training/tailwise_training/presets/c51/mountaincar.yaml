@@ -1,0 +1,5 @@
+# For MountainCar-v0.
+steps: 250_000
+atoms: 101
+batch_size: 128
+episode_risk: false

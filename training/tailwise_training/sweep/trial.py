@@ -1,0 +1,90 @@
+"""One trial: a nested MLflow run that trains, logs its bundle, and scores it. It knows no Ray."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from tailwise.bundle import Bundle
+from tailwise.errors import TailwiseError, Unavailable
+from tailwise.objectives import parse_objective
+from tailwise.policy import LocalPolicy
+from tailwise.registry import Registry
+from tailwise.results import Estimate, Evaluation, Scope
+from tailwise_training.checkpoints import Checkpoint
+from tailwise_training.config import Given
+from tailwise_training.environments import Source, blame, open_envs
+from tailwise_training.evaluation import statistics
+from tailwise_training.evaluation.runs import trials_for
+from tailwise_training.evaluation.sampling import Sampler
+from tailwise_training.job import Job
+from tailwise_training.settings import SETTINGS
+from tailwise_training.training import open_training
+
+# Apart from the seeds of `evaluate` and `promote`, so that those can check the winner afresh.
+FIRST_SEED = 2_000_000_000
+COPIES = 100
+
+
+class Contest(BaseModel, frozen=True):
+    """What all the trials of a sweep share."""
+
+    agent: str
+    env_id: str
+    name: str
+    objective: str
+    episodes: int
+    # Scores are of plain totals where the trials' discounts differ.
+    discounted: bool
+    parent: str = ""
+
+
+class Outcome(BaseModel, frozen=True):
+    run_id: str = ""
+    score: Estimate | None = None
+    scope: Scope | None = None
+    evaluation: Evaluation | None = None
+    failure: str | None = None
+
+
+def run_trial(
+    contest: Contest, given: Given, folder: Path, on_saved: Callable[[], None]
+) -> Outcome:
+    """It goes on from a checkpoint in `folder`. A failure that would only recur is its outcome."""
+    settings, run_id = SETTINGS[contest.agent](**given), ""
+    try:
+        source = Source.given(contest.env_id, settings.env_args, settings.wrappers)
+        with open_training(contest.agent, source, settings) as training:
+            registry = Registry()
+            if path := next(folder.glob("*.zip"), None):
+                job = Job.resume(training, registry, contest.name, Checkpoint.open(path))
+            else:
+                job = Job.begin(training, registry, contest.name, folder, contest.parent)
+                on_saved()
+            run_id, job.on_saved = job.run.id, on_saved
+            with job.sitting():
+                bundle = job.bundle()
+                score, scope = _score(contest, source, bundle)
+                job.run.log(job.steps, {"sweep_score": score.value})
+                job.run.log_bundle(bundle)
+    except Unavailable:
+        raise
+    except TailwiseError as error:
+        return Outcome(run_id=run_id, failure=str(error))
+    return Outcome(run_id=run_id, score=score, scope=scope, evaluation=bundle.manifest.evaluation)
+
+
+def _score(contest: Contest, source: Source, bundle: Bundle) -> tuple[Estimate, Scope]:
+    """On rewards that were really paid: past a time limit, the most hopeful model would win."""
+    policy = LocalPolicy(bundle, contest.name, "")
+    objective, scope = trials_for(policy.describe(), [parse_objective(contest.objective)], "auto")[
+        -1
+    ]
+    seeds = range(FIRST_SEED, FIRST_SEED + contest.episodes)
+    with (
+        open_envs(source, min(COPIES, len(seeds)), bundle.manifest.horizon) as envs,
+        blame(source.id),
+    ):
+        sample = Sampler(policy, envs).sample(objective, scope, seeds)
+    returns = sample.played if contest.discounted else sample.totals
+    return statistics.estimate(objective, returns), scope
