@@ -4,10 +4,8 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from itertools import product
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -23,7 +21,7 @@ from benchmarks.episodes import (
     tabular_episodes,
 )
 from benchmarks.processes import ROOT, TAILWISE, serving
-from benchmarks.report import Figure, Measure, Measured, publish
+from benchmarks.report import Measured, publish_runs
 from benchmarks.two_modes import mode_shares
 from benchmarks.variants import VARIANTS, Variant
 from tailwise import Client, CVaR, Distribution, Mean, Policy, risk
@@ -133,14 +131,6 @@ def run(name: str, seed: int, keep: Path | None) -> Measured:
                 yield from measure(client.policy())
 
 
-def run_whole(keep: Path | None, name_and_seed: tuple[str, int]) -> list[Measure]:
-    name, seed = name_and_seed
-    measured = list(run(name, seed, keep))
-    for measure, value, _ in measured:
-        click.echo(f"{name}, seed {seed}: {measure} {value:.4g}", err=True)
-    return measured
-
-
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice([*CASES, "TwoModes"]))
 @click.option("--seed", "seeds", multiple=True, type=int, default=[1, 2, 3], show_default=True)
@@ -151,16 +141,7 @@ def run_whole(keep: Path | None, name_and_seed: tuple[str, int]) -> list[Measure
     help="Keep the models in this folder, and measure those already there without training.",
 )
 def main(names: tuple[str, ...], seeds: tuple[int, ...], jobs: int, keep: Path | None) -> None:
-    runs = list(product(names or [*CASES, "TwoModes"], seeds))
-    figures: dict[tuple[str, str], Figure] = {}
-    with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-        for (name, _), measured in zip(runs, pool.map(partial(run_whole, keep), runs), strict=True):
-            for measure, value, target in measured:
-                figure = figures.setdefault(
-                    (name, measure), Figure(name, measure, runs=[], **target)
-                )
-                figure.runs.append(float(value))
-    publish(figures.values())
+    publish_runs(partial(run, keep=keep), names or [*CASES, "TwoModes"], seeds, jobs)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,12 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from multiprocessing import get_context
 from statistics import fmean
 
 # A measure's name, its value, and its target as Figure's keywords.
@@ -35,7 +39,28 @@ def publish(figures: Iterable[Figure]) -> None:
     missed = False
     for figure in figures:
         missed |= not figure.met
-        mean = f"{fmean(figure.runs):.3g}" + " MISSED" * (not figure.met)
-        runs = ", ".join(f"{run:.3g}" for run in figure.runs)
+        mean = f"{fmean(figure.runs):.4g}" + " MISSED" * (not figure.met)
+        runs = ", ".join(f"{run:.4g}" for run in figure.runs)
         print(f"| {figure.subject} | {figure.measure} | {figure.target} | {mean} | {runs} |")
     sys.exit(missed)
+
+
+def publish_runs(
+    run: Callable[[str, int], Measured], names: Sequence[str], seeds: Sequence[int], jobs: int
+) -> None:
+    """Each name on each seed, in a process of its own."""
+    runs, figures = list(product(names, seeds)), dict[tuple[str, str], Figure]()
+    with ProcessPoolExecutor(jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for (name, _), measured in zip(runs, pool.map(partial(_whole, run), runs), strict=True):
+            for measure, value, target in measured:
+                fresh = Figure(name, measure, runs=[], **target)
+                figures.setdefault((name, measure), fresh).runs.append(float(value))
+    publish(figures.values())
+
+
+def _whole(run: Callable[[str, int], Measured], name_and_seed: tuple[str, int]) -> list[Measure]:
+    name, seed = name_and_seed
+    measured = list(run(name, seed))
+    for measure, value, _ in measured:
+        print(f"{name}, seed {seed}: {measure} {value:.4g}", file=sys.stderr)
+    return measured

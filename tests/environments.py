@@ -1,6 +1,10 @@
 """Tiny environments with one quirk each, as `tests.environments:NAME-v0`."""
 
+import os
+import signal
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -252,6 +256,21 @@ class Locked(gymnasium.Env):
         return np.float32([2 - first]), reward, not first, False, {"action_mask": self.mask}
 
 
+class Fatal(Steady):
+    """The first copy of all to take 600 steps kills its process."""
+
+    def __init__(self, marker):
+        super().__init__()
+        self.marker = Path(marker)
+
+    def step(self, action):
+        if self.total_steps == 600:
+            with suppress(FileExistsError):
+                self.marker.touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)
+
+
 def _raise(observation, reward):
     raise KeyError("no such warehouse")
 
@@ -272,6 +291,7 @@ for name, make in {
     "Timestamp": lambda: TransformObservation(
         Steady(), lambda o: 1.7e9 + o.astype(float), Box(0, 2e9, (1,), float)
     ),
+    "Fatal": Fatal,
     "Depot": Depot,
     "Locked": Locked,
     "Unbounded": lambda: Steady(actions=Box(-np.inf, np.inf, (1,))),

@@ -1,5 +1,7 @@
 """The agents' parts."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -56,6 +58,18 @@ def test_a_large_layer_gives_torchs_own_outputs_and_gradients():
     gradients = (torch.autograd.grad(out.square().mean(), given) for out in (ours, theirs))
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
     torch.testing.assert_close(*gradients)
+
+
+def test_the_optimiser_is_torchs_adam():
+    ours = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 2), torch.nn.Flatten(), torch.nn.Linear(12, 1))
+    theirs, inputs = deepcopy(ours), torch.randn(8, 2, 3, 3).to(memory_format=torch.channels_last)
+    own, adam = Optimiser(ours, 0.01), torch.optim.Adam(theirs.parameters(), 0.01, (0.9, 0.99))
+    for _ in range(5):
+        own.step(ours(inputs).square().mean())
+        adam.zero_grad()
+        theirs(inputs).square().mean().backward()
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_new_input_scales_leave_what_was_learnt_unchanged():

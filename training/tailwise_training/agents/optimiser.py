@@ -6,7 +6,6 @@ from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from tailwise.errors import TailwiseError
 from tailwise_training.archive import State
@@ -24,7 +23,7 @@ class Optimiser:
         self._parameters: list[Tensor] = list(network.parameters())
         self._first_rate, self._rate = rate, self._parameters[0].new_full((), rate)
         self._moments = [list(map(torch.zeros_like, self._parameters)) for _ in range(2)]
-        self._steps = [parameter.new_zeros(()) for parameter in self._parameters]
+        self._step = self._rate.new_zeros(())
 
     def anneal(self, progress: float) -> None:
         self._rate.fill_(self._first_rate * min(1.0, 1.5 * (1 - progress)) ** 2)
@@ -39,29 +38,30 @@ class Optimiser:
         return loss.detach()
 
     def state(self) -> State:
-        return {"moments": self._moments, "steps": torch.stack(self._steps)}
+        return {"moments": self._moments, "step": self._step}
 
     def restore(self, state: State) -> None:
         for own, saved in zip(self._moments, state["moments"], strict=True):
             copy_into(own, saved)
-        copy_into(self._steps, state["steps"])
+        self._step.copy_(state["step"])
 
     def _descend(self, gradients: list[Tensor]) -> None:
+        # The kernel of torch.optim.Adam, whose Python costs as much again on a small network.
+        self._step.add_(1)
         means, squares = self._moments
-        adam(
+        torch._fused_adam_(
             self._parameters,
             gradients,
             means,
             squares,
             [],
-            self._steps,
-            fused=True,
-            amsgrad=False,
+            [self._step] * len(gradients),
+            lr=self._rate,
             beta1=0.9,
             beta2=0.99,
-            lr=self._rate,
             weight_decay=0,
             eps=1e-8,
+            amsgrad=False,
             maximize=False,
         )
 

@@ -1,0 +1,1 @@
+"""Training beside other libraries: `python -m benchmarks.training --help`."""
