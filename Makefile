@@ -7,7 +7,7 @@ generate = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$
 export ORT_DISABLE_TELEMETRY ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: install install-gpu demo test pytest lint stubs benchmark peers soak check-image check-deploy
+.PHONY: install install-gpu demo test pytest lint stubs benchmark benchmark-training peers gpu soak check-image check-deploy
 
 install: .venv/installed
 
@@ -32,7 +32,12 @@ test: install
 pytest: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not long"
 
+# It needs a GPU. CLEANRL is a command that runs your copy of CleanRL's c51.py.
+gpu: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" bash scripts/check_gpu.sh
+
 soak: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[sweep]"
 	$(BIN)/pytest --soak --capture=no --verbose tests/production
 	$(BIN)/pytest -m long
 
@@ -62,3 +67,7 @@ benchmark: install
 	-$(BIN)/python -m benchmarks.latency
 	-$(BIN)/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.learning
+
+benchmark-training: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
+	$(BIN)/python -m benchmarks.training $${CLEANRL:+--cleanrl "CleanRL=$$CLEANRL"}

@@ -212,6 +212,9 @@ class Depot(gymnasium.Env):
     )
     action_space = MultiDiscrete([[3, 2], [2, 2]], start=[[-1, 0], [0, 7]])
 
+    def __init__(self, masked=False):
+        self.info = {"action_mask": np.int8([1, 1, 1, 1, 1, 1, 1, 0, 1])} if masked else {}
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         draw = self.np_random.integers
@@ -227,7 +230,7 @@ class Depot(gymnasium.Env):
         lit = panel[0][1] if panel[1][0] else panel[2][0] > 0
         self.right = np.array([[seen["bay"] - 6, channel], [lit, 7 + (seen["shelves"][0] == -1)]])
         self.seen = seen
-        return seen, {}
+        return seen, self.info
 
     def step(self, action):
         assert self.action_space.contains(action)

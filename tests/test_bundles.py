@@ -15,6 +15,7 @@ from tailwise.errors import BadBundle
 from tailwise.policy import LocalPolicy
 from tailwise.spaces import Discrete
 from tests import known_models
+from tests.environments import Depot
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ WRONG_EXAMPLE = {"observation": [0, 0], "means": [1, 2, 6], "deviations": [0, 2,
         (lambda f: (f / "manifest.json").unlink(), "cannot read manifest.json"),
         (lambda f: (f / "manifest.json").write_text('{"format_v'), "manifest.json is damaged"),
         (lambda f: edit_manifest(f, discount=2), "discount"),
-        (lambda f: edit_manifest(f, format_version=3, atoms=None), "format 3.*Upgrade"),
+        (lambda f: edit_manifest(f, format_version=4, atoms=None), "format 4.*Upgrade"),
         (lambda f: edit_manifest(f, examples=[WRONG_EXAMPLE]), "misses a stored example by 1"),
         (lambda f: edit_manifest(f, atoms=6), "shape"),
         (lambda f: edit_manifest(f, action_space={"kind": "discrete", "n": 2}), "shape"),
@@ -56,6 +57,17 @@ def test_a_bundle_of_format_1_opens():
     assert policy.manifest.format_version == 1
     assert [policy.act([2, 0], objective).score for objective in ("mean", CVaR(0.5))] == [7, 3]
     assert (policy.describe().episode_objectives, policy.describe().evaluation) == ((), None)
+
+
+def test_a_bundle_of_format_3_opens():
+    policy = load(ROOT / "tests" / "stored" / "format-3")
+    about = policy.describe()
+    assert (policy.manifest.format_version, about.masked) == (3, True)
+    assert about.recipe.text("Env") == "Env(masked=true), in ClipReward(max_reward=9)"
+    observation, _ = Depot(masked=True).reset(seed=0)
+    decision = policy.act(observation, with_alternatives=True)
+    assert (decision.action.tolist(), len(decision.alternatives)) == (ACTION, 12)
+    assert decision.score == pytest.approx(SCORE, abs=1e-3)
 
 
 def test_a_bundle_of_format_2_opens():

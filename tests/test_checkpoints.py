@@ -113,7 +113,7 @@ def test_resume_finds_the_run_of_its_command(tmp_path):
         return unfinished(tmp_path, "c51", "Env-v0", given, run).header.run_id
 
     assert [found(), found(seed=1), found(threads=2), found("b2")] == ["a1", "b1", "a1", "b2"]
-    with pytest.raises(TailwiseError, match="Add --run with one of b"):
+    with pytest.raises(TailwiseError, match=r"Add --run with one of b. \(at step 0"):
         found(steps=9)
     with pytest.raises(TailwiseError, match=r"has --gamma 0\.99, not 0\.5"):
         found(gamma=0.5)

@@ -1,17 +1,25 @@
 """From copies of an environment, of every kind, to replay."""
 
+import os
+import signal
 import tracemalloc
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
+from benchmarks.processes import ROOT
 from gymnasium.spaces import Box, Discrete
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import NormalizeObservation, TimeLimit
 
 import tailwise.spaces
+from tailwise import load
+from tailwise.errors import FailedPrecondition, InvalidArgument
 from tailwise.policy import LocalPolicy
+from tailwise.recipes import Wrapper
 from tailwise_training.collector import Collector
 from tailwise_training.environments import Source, open_envs
 from tailwise_training.evaluation.play import play
@@ -142,3 +150,51 @@ def test_the_export_is_the_best_network_that_was_played_and_not_the_last():
     assert (early, reports[-1]) == (1, {"exported_step": 1200})
     assert last < 0.5
     assert LocalPolicy(bundle, "", "").act_batch([-1, 0, 1]).actions.tolist() == [9, 10, 11]
+
+
+def test_copies_in_processes_draw_apart_and_outlive_a_signal_to_their_group():
+    def noisy():
+        return gymnasium.wrappers.TransformReward(Steady(), lambda _: np.random.normal())  # noqa: NPY002
+
+    with open_envs(Source.given(noisy, {}, None), 3, vector="processes") as envs:
+        envs.reset([5])
+        for worker in envs.members[0].processes:
+            os.kill(worker.pid, signal.SIGTERM)
+        assert len(set(envs.step(np.zeros(3, int), np.arange(3)).rewards)) == 3
+
+
+@pytest.mark.parametrize(
+    ("make", "given", "message"),
+    [
+        (cache(vector_of(Steady, AutoresetMode.NEXT_STEP)), {"evaluations": 1}, "same environment"),
+        (cache(Steady), {"evaluations": 1, "envs": 1}, "same environment"),
+        (lambda: TimeLimit(Steady(), 2), {"horizon": 3}, "cuts its episodes at 2"),
+        (
+            lambda: AsyncVectorEnv([lambda: NormalizeObservation(Steady())]),
+            {},
+            "running statistics",
+        ),
+    ],
+)
+def test_a_function_that_would_mislead_training_is_refused(make, given, message):
+    with pytest.raises(InvalidArgument, match=message), opened("c51", make, **given):
+        pass
+
+
+def test_another_name_for_a_models_environment_keeps_its_arguments_and_imports_nothing_else():
+    about = load(ROOT / "models" / "route").describe()
+
+    def rebuilt(source, other):
+        update = {"environment": source.id, "recipe": source.recipe}
+        return Source.recorded(about.model_copy(update=update), other)
+
+    bound = Source.given(partial(Steady, ending="never"), {}, None)
+    assert (
+        rebuilt(replace(bound, id="__main__:Steady"), "tests.environments:Steady").make().ending
+        == "never"
+    )
+    lake = Source.given("FrozenLake-v1", {"map_name": "8x8"}, None)
+    assert rebuilt(lake, "gymnasium:FrozenLake-v1").make().observation_space.n == 64
+    for other in "CartPole-v1", "Acrobot-v1":
+        with pytest.raises(FailedPrecondition, match="no module is imported"):
+            rebuilt(Source.given("CartPole-v1", {}, (Wrapper(name="this:Zen"),)), other)

@@ -40,6 +40,7 @@ def test_a_switch_is_read_as_people_type_it(tmp_path, typed):
         ("gama: 1", "'gama' is not a setting of dpo. Did you mean 'gamma'"),
         ("lr: 1", "Did you mean 'learning_rate'"),
         ("env: CartPole-v1", "goes in the command"),
+        ("wrappers: [ClipReward: {min_reward: -.inf}]", "finite number"),
         ("env_args: 5", "env_args: got 5"),
         ("wrappers:\n- TimeLimit:\n  max_episode_steps: 5", "indented past its name"),
         ("preset: cartpole", "not one of dpo's"),

@@ -102,6 +102,8 @@ def test_other_clients_send_the_parts_in_order_with_pixels_as_bytes_or_floats(se
             assert reply.action.multi_discrete == right.ravel().tolist()
         with pytest.raises(grpc.RpcError, match="want 144 bytes and 7 floats"):
             stub.Act(pb.ActRequest(model="depot", observation_bytes=camera.tobytes()))
+        with pytest.raises(grpc.RpcError, match="takes no pixels"):
+            stub.ActBatch(pb.ActBatchRequest(model="locked", observation_bytes=bytes(4)))
     tensor = triton.InferInput("observations", [1, 151], "FP32")
     tensor.set_data_from_numpy(np.float32([fields["observation"]]))
     with triton.InferenceServerClient(server.address) as kserve:

@@ -6,14 +6,17 @@ import secrets
 import shutil
 import subprocess
 import sys
+import time
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from benchmarks.processes import ROOT, TAILWISE
 
 from tailwise import load
 from tailwise.registry import Registry
+from tailwise_training.sweep import trial
 from tailwise_training.sweep.command import sweep
 from tailwise_training.sweep.search import candidates, seeds_of
 from tailwise_training.sweep.trial import Contest, run_trial
@@ -74,8 +77,18 @@ def test_a_mistake_is_refused_before_ray_starts(cli, tmp_path, monkeypatch, word
 
 
 @pytest.mark.usefixtures("prepared", "cli")
-def test_trials_are_nested_ranked_and_resumed_and_only_the_winner_is_registered(tmp_path):
+def test_trials_are_nested_ranked_and_resumed_and_only_the_winner_is_registered(
+    tmp_path, monkeypatch
+):
     """The first candidate hardly learns, and the last diverges."""
+
+    # The first bundle meets an outage, which ends while its trial waits.
+    Path("mlartifacts").write_text("a file where MLflow wants a folder")
+    monkeypatch.setattr(
+        trial,
+        "time",
+        SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: Path("mlartifacts").unlink()),
+    )
 
     def lose_it_once():
         if len(list(tmp_path.glob("2/*/*.zip"))) and not (tmp_path / "lost").exists():

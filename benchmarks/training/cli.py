@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from benchmarks.report import Measured, publish_runs
-from benchmarks.training import scores, speed
+from benchmarks.training import gpu, scores, speed
 from tailwise_training.reading import read_pairs
 
 SCORES: dict[str, Callable[[int], Measured]] = {
@@ -23,6 +23,7 @@ SPEEDS: dict[str, Callable[[speed.Terms, int], Measured]] = {
     "pendulum-time": speed.pendulum,
     "episode-risk": speed.episode_risk,
     "memory": speed.memory,
+    "gpu": gpu.measure,
 }
 
 

@@ -35,6 +35,7 @@ def _terms(manifest: Manifest) -> dict[str, object]:
     return {
         "observation space": observed_form(manifest.observation_space),
         "action space": repr(manifest.action_space),
+        "list of wrappers": [each.model_dump() for each in manifest.origin.recipe.wrappers],
         "discount": manifest.discount,
         "horizon": manifest.horizon,
     }

@@ -24,6 +24,9 @@ def merged(others: Floats, pixels: bytes, space: Space) -> Floats:
     if not pixels:
         return others
     given, columns = np.frombuffer(pixels, np.uint8), space.columns
+    # An older model of images has no pixels, and may take a newer one's place under its callers.
+    if not columns.pixel_count and len(space.shape) < 2:
+        raise InvalidArgument("observation_bytes: the model takes no pixels. Send floats instead.")
     each = columns.pixel_count or space.size
     rows = len(given) // each
     if (len(given), len(others)) != (rows * each, rows * (space.size - each)):

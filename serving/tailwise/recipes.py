@@ -7,13 +7,13 @@ from pydantic import BaseModel, JsonValue
 Arguments = dict[str, JsonValue]
 
 
-class Wrapper(BaseModel, frozen=True):
+class Wrapper(BaseModel, frozen=True, allow_inf_nan=False):
     # A class in gymnasium.wrappers, or MODULE:CLASS.
     name: str
     args: Arguments = {}
 
 
-class Recipe(BaseModel, frozen=True):
+class Recipe(BaseModel, frozen=True, allow_inf_nan=False):
     """What goes with an environment's id."""
 
     args: Arguments = {}

@@ -55,6 +55,10 @@ class Checkpoint:
             progress: State = archive.read(self.path, "progress")["progress"]
             return progress
 
+    def steps(self) -> int:
+        with _undamaged(self.path):
+            return int(archive.read(self.path, "steps")["steps"])
+
     def is_due(self, seconds: float | None) -> bool:
         now = time.monotonic()
         if seconds is None:
@@ -67,7 +71,8 @@ class Checkpoint:
         started, head = time.monotonic(), self.header.model_dump()
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            whole = {"format_version": FORMAT_VERSION, "header": head, "progress": progress}
+            whole: State = {"format_version": FORMAT_VERSION, "header": head, "progress": progress}
+            whole["steps"] = progress.get("steps", 0)
             archive.write(self.path, whole)
         except OSError as error:
             _log.warning("Could not write the checkpoint %s: %s", self.path, error.strerror)
@@ -112,7 +117,7 @@ class Checkpoint:
 
 
 def unfinished(folder: Path, agent: str, env_id: str, given: Given, run: str = "") -> Checkpoint:
-    """The latest run of this very command; or else the one run that agrees with what is given."""
+    """The run of this very command; or else the one run that agrees with what is given."""
     paths = [path for path in folder.glob("*.zip") if path.stem.startswith(run)]
     if not paths:
         raise NotFound(
@@ -130,14 +135,14 @@ def unfinished(folder: Path, agent: str, env_id: str, given: Given, run: str = "
     if not found:
         raise faults[0]
     asked = _fixed(SETTINGS[agent](**given))
-    if same := [c for c in found if _fixed(resumed_settings(c.header, {})) == asked]:
-        return same[0]
-    if len(found) > 1:
-        runs = ", ".join(checkpoint.header.run_id[:8] for checkpoint in found)
-        raise InvalidArgument(
-            f"--resume: several runs are unfinished. Add --run with one of {runs}."
-        )
-    return found[0]
+    same = [each for each in found if _fixed(resumed_settings(each.header, {})) == asked]
+    if len(same or found) > 1:
+        runs = ", ".join(f"{c.header.run_id[:8]} (at step {c.steps():,})" for c in same or found)
+        raise InvalidArgument(f"--resume: several runs fit. Add --run with one of {runs}.")
+    for fault in faults:
+        if isinstance(fault, FailedPrecondition):
+            _log.warning("Passing over a run: %s", fault)
+    return (same or found)[0]
 
 
 def resumed_settings(header: Header, given: Given) -> Settings:

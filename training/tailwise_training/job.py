@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from tailwise.bundle import Bundle
-from tailwise.errors import BadBundle, TailwiseError
+from tailwise.errors import BadBundle, TailwiseError, Unavailable
+from tailwise.redaction import without_secrets
 from tailwise.registry import Registry
 from tailwise_training.archive import Blobs, State
 from tailwise_training.checkpoints import Checkpoint, Header
@@ -27,7 +28,7 @@ class Job:
         self.on_saved: Callable[[], None] = lambda: None
         self.steps, self._began = 0, time.monotonic()
         self._bundle: Bundle | None = None
-        self._stop = Stop()
+        self._stop, self.has_sat = Stop(), False
 
     @classmethod
     def begin(
@@ -52,6 +53,10 @@ class Job:
         """Over all its sittings."""
         return time.monotonic() - self._began
 
+    @property
+    def is_trained(self) -> bool:
+        return self._bundle is not None
+
     @contextmanager
     def sitting(self) -> Iterator[None]:
         """Within it, make the `bundle` and store it. The run is then finished."""
@@ -59,17 +64,14 @@ class Job:
             if self.checkpoint.path.exists():
                 self._restore(self.checkpoint.load())
                 self.run.reopen()
+            self.has_sat = True
             try:
                 yield
             except BaseException as error:
                 stopped = isinstance(error, KeyboardInterrupt)
                 self.run.end("KILLED" if stopped else "FAILED", str(error))
-                if stopped:
-                    raise KeyboardInterrupt(f"stopped. {self._way_back()}") from None
-                if not self.steps:
+                if not (stopped or self.steps):
                     self.checkpoint.remove()
-                elif isinstance(error, TailwiseError):
-                    raise type(error)(f"{error}\n{self._way_back()}") from error.__cause__
                 raise
             self.run.end("FINISHED")
             self.checkpoint.remove()
@@ -134,10 +136,18 @@ class Job:
         else:
             self.training.restore(saved["training"])
 
-    def _way_back(self) -> str:
-        if not self.checkpoint.path.exists():
-            return "No checkpoint could be written."
-        return (
-            f"Run {self.run.id[:8]} is saved at step {self.steps:,}, in {self.checkpoint.path}. "
-            "Add --resume to the same command to go on."
-        )
+    def rescue(self) -> str:
+        """For a bundle that MLflow could not take. It says where that is now."""
+        folder = Path(f"unregistered-{self.run.id[:8]}", self.checkpoint.path.parent.name)
+        if not folder.exists():
+            self.bundle().write(folder)
+        return f"The model is trained but not registered. Serve it from {folder}."
+
+    def log_bundle(self) -> None:
+        bundle = self.bundle()
+        try:
+            self.run.log_bundle(bundle)
+        except TailwiseError:
+            raise
+        except Exception as error:  # Each artifact store's library raises its own kinds.
+            raise Unavailable(f"cannot store the bundle: {without_secrets(str(error))}") from None

@@ -15,7 +15,7 @@ from tailwise_training.archive import State
 from tailwise_training.capture import Captured
 from tailwise_training.collector import Collector
 from tailwise_training.exploration import Wanderer
-from tailwise_training.images import images_in
+from tailwise_training.images import Image, images_in
 from tailwise_training.planning.learner import PlanLearner
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
@@ -52,7 +52,7 @@ class Loop:
         self._losses: dict[str, Tensor] = {}
         self._update = Captured(agent.update) if settings.cuda_graph else agent.update
         like, images = self._like(), images_in(collector.translator.observed)
-        self.replay = Replay(_capacity(settings, like, bool(images)), like, device, images)
+        self.replay = Replay(_capacity(settings, like, images), like, device, images)
         rounds = max(
             min(RECENT_ROUNDS, self.replay.capacity // (8 * settings.copies)), LONGEST_WALK
         )
@@ -194,8 +194,9 @@ class Loop:
         return Transitions(seen, actions, seen[:, 0], seen[:, 0], seen, masks, masks)
 
 
-def _capacity(settings: Settings, like: Transitions, images: bool) -> int:
+def _capacity(settings: Settings, like: Transitions, images: list[Image]) -> int:
     row = sum(column[0].nbytes for column in like.tensors())
-    # A next observation's frames are the following transition's too, and most are bytes.
-    fitting = max(REPLAY_BYTES * (8 if images else 1) // row, settings.copies)
+    # Of two float32 images, one is the following transition's too, and pixels take a byte.
+    row -= sum(image.space.size * (7 if image.space.pixels else 4) for image in images)
+    fitting = max(REPLAY_BYTES // row, settings.copies)
     return min(settings.replay_size or min(REPLAY_ROWS, fitting), settings.steps + settings.copies)

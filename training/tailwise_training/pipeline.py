@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -18,7 +20,6 @@ from tailwise_training.config import Given
 from tailwise_training.environments.making import Factory, Source, name_of
 from tailwise_training.job import Job
 from tailwise_training.settings import SETTINGS
-from tailwise_training.tracking import TrackedRun
 from tailwise_training.training import open_training
 
 
@@ -66,9 +67,9 @@ def train_and_register(
         else:
             check_free(registry, name, out)
             job = Job.begin(training, registry, name, folder)
-        with job.sitting():
+        with _saying_how_to_resume(job), job.sitting():
             bundle, seconds = job.bundle(), job.seconds
-            version = _register(job.run, bundle, name)
+            version = _register(job)
     return Trained(
         name=name,
         version=version,
@@ -119,13 +120,28 @@ def check_free(registry: Registry, name: str, out: Path | None) -> None:
             )
 
 
-def _register(run: TrackedRun, bundle: Bundle, name: str) -> str:
+def _register(job: Job) -> str:
     try:
-        run.log_bundle(bundle)
-        return run.register(bundle.manifest.evaluation)
-    except Exception as error:  # Each artifact store's library raises its own kinds.
-        if not (rescue := Path(f"unregistered-{run.id[:8]}", name)).exists():
-            bundle.write(rescue)
-        raise TailwiseError(
-            f"{error}\nThe model is trained but not registered. Serve it from {rescue}."
-        ) from None
+        job.log_bundle()
+        return job.run.register(job.bundle().manifest.evaluation)
+    except TailwiseError as error:
+        raise TailwiseError(f"{error}\n{job.rescue()}") from None
+
+
+@contextmanager
+def _saying_how_to_resume(job: Job) -> Iterator[None]:
+    def advice() -> str:
+        return (
+            f"Run {job.run.id[:8]} is saved at step {job.steps:,}, in {job.checkpoint.path}. "
+            "Add --resume to the same command to go on."
+        )
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        saved = job.checkpoint.path.exists()
+        raise KeyboardInterrupt(f"stopped. {advice() if saved else 'Nothing is saved.'}") from None
+    except TailwiseError as error:
+        if not (job.has_sat and job.checkpoint.path.exists()):
+            raise
+        raise type(error)(f"{error}\n{advice()}") from error.__cause__

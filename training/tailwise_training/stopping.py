@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_SIGNALS = signal.SIGINT, signal.SIGTERM
+SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class Stop:
@@ -18,7 +18,7 @@ class Stop:
     @contextmanager
     def listening(self) -> Iterator[None]:
         # Only the main thread may set a handler, and only it is ever interrupted.
-        own = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        own = SIGNALS if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, self._handle) for number in own}
         try:
             yield

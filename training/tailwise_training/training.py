@@ -1,13 +1,11 @@
 """From an environment to a checked bundle. Knows nothing of MLflow, or of files."""
 
-import random
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from statistics import fmean
 
-import numpy as np
 import torch
 
 from tailwise.bundle import Bundle, Origin
@@ -20,11 +18,13 @@ from tailwise_training.archive import State
 from tailwise_training.collector import Collector
 from tailwise_training.config import flag_words
 from tailwise_training.environments import Copies, Source, open_envs
+from tailwise_training.environments.opening import check_apart
 from tailwise_training.environments.spaces import outline
 from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.export import export
 from tailwise_training.loop import Loop
 from tailwise_training.planning.learner import Counted
+from tailwise_training.seeding import global_state, restore_globals, seed_globals
 from tailwise_training.selection import Selector
 from tailwise_training.settings import C51Settings, DPOSettings, Settings
 from tailwise_training.usual_masks import learn_usual_masks
@@ -96,36 +96,24 @@ class Training:
             "form": self._form(),
             "loop": self.loop.state(),
             "selector": self._selector and self._selector.state(),
-            "random": {
-                "python": random.getstate(),
-                "numpy": np.random.get_state(legacy=False),  # noqa: NPY002
-                "torch": torch.get_rng_state(),
-                "cuda": torch.cuda.get_rng_state() if self.device.type == "cuda" else None,
-            },
+            "random": global_state(self.device),
         }
 
     def restore(self, state: State) -> None:
         if state["form"] != self._form():
             raise InvalidArgument(
-                f"--resume: {self.origin.environment} has changed its spaces, masks or copies "
-                "since the checkpoint. Undo that, or leave out --resume to begin a new run."
+                f"--resume: {self.origin.environment} has changed its spaces, masks, copies "
+                "or arguments since the checkpoint. Undo that, or leave out --resume to begin anew."
             )
         self.loop.restore(state["loop"])
         if self._selector:
             self._selector.restore(state["selector"], self.agent.served())
-        saved = state["random"]
-        kind, words, spare = saved["python"]
-        random.setstate((kind, tuple(words), spare))
-        saved["numpy"]["state"]["key"] = saved["numpy"]["state"]["key"].numpy()
-        np.random.set_state(saved["numpy"])  # noqa: NPY002
-        torch.set_rng_state(saved["torch"])
-        if saved["cuda"] is not None and self.device.type == "cuda":
-            torch.cuda.set_rng_state(saved["cuda"])
+        restore_globals(state["random"], self.device)
 
     def _form(self) -> list[object]:
         envs = self.collector.envs
-        spaces = envs.observation_space, envs.action_space
-        return [*map(outline, spaces), envs.masked, envs.count]
+        whole = (part.model_dump(mode="json") for part in (envs.action_space, self.origin.recipe))
+        return [outline(envs.observation_space), *whole, envs.masked, envs.count]
 
     def _make_agent(self) -> Agent:
         envs, settings = self.collector.envs, self.settings
@@ -144,10 +132,7 @@ class Training:
 @contextmanager
 def open_training(agent: str, source: Source, settings: Settings) -> Iterator[Training]:
     threads = torch.get_num_threads()
-    torch.manual_seed(settings.seed)
-    # Many environments draw from the global generators.
-    random.seed(settings.seed)
-    np.random.seed(settings.seed)  # noqa: NPY002
+    seed_globals(settings.seed)
     with ExitStack() as stack:
 
         def copies(count: int) -> Copies:
@@ -157,6 +142,7 @@ def open_training(agent: str, source: Source, settings: Settings) -> Iterator[Tr
         spare = (
             copies(min(envs.count, settings.evaluation_episodes)) if settings.evaluations else None
         )
+        check_apart(source, [*envs.members, *(spare.members if spare else ())])
         stack.callback(torch.set_num_threads, threads)
         stack.callback(torch.set_flush_denormal, False)
         torch.set_num_threads(settings.threads)

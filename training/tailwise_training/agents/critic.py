@@ -1,6 +1,7 @@
 """The distributional critic that both agents learn, on atoms that follow the returns."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -51,8 +52,7 @@ class Critic(nn.Module):
 
     def probabilities(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
         """The members' mixture, [rows, actions, atoms]."""
-        members: Tensor = self(observations, actions).softmax(-1)
-        return members[0] if members.shape[0] == 1 else members.mean(0)
+        return _mixture(self(observations, actions).softmax(-1))
 
     def best_for_mean(self, probabilities: Tensor, masks: Tensor | None = None) -> Tensor:
         """The index of each row's best allowed action."""
@@ -184,12 +184,19 @@ class CriticLearner:
 
     def _next_probabilities(self, after: Tensor, masks: Tensor | None) -> Tensor:
         candidates, recent = self._candidates(after), self.recent.network
-        chooser = recent if self.polyak == RECENT_POLYAK else self.delayed.network
-        probabilities = chooser.probabilities(after, candidates)
-        best = self.online.best_for_mean(probabilities, masks)
-        if chooser is recent:
-            return one_each(probabilities, best)
-        return recent.taken(after, best if candidates is None else one_each(candidates, best))
+        best_for_mean = partial(self.online.best_for_mean, masks=masks)
+        if self.polyak != RECENT_POLYAK:
+            best = best_for_mean(self.delayed.network.probabilities(after, candidates))
+            return recent.taken(after, best if candidates is None else one_each(candidates, best))
+        members = recent(after, candidates).softmax(-1)
+        if self.settling and len(members) == 2:
+            # Whoever picks an action overrates it. That helps to explore, and spoils a forecast.
+            first, second = members
+            return (
+                one_each(first, best_for_mean(second)) + one_each(second, best_for_mean(first))
+            ) / 2
+        mixture = _mixture(members)
+        return one_each(mixture, best_for_mean(mixture))
 
     @torch.no_grad()
     def _believed(self, batch: Transitions) -> Returns:
@@ -233,6 +240,10 @@ class CriticLearner:
 
     def _copy(self) -> None:
         self.delayed, self.recent = Lagging(self.online), Lagging(self.online)
+
+
+def _mixture(members: Tensor) -> Tensor:
+    return members[0] if members.shape[0] == 1 else members.mean(0)
 
 
 def best_allowed(scores: Tensor, masks: Tensor | None) -> Tensor:

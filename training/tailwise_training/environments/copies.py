@@ -42,6 +42,9 @@ class Stepped(NamedTuple):
 class Copies(ABC):
     """`given` are Gymnasium's two spaces. `limit` is the environment's own time limit."""
 
+    # The objects that hold the episodes.
+    members: list[object]
+
     def __init__(
         self,
         name: str,

@@ -1,10 +1,14 @@
 """Makes an environment, from an id and its recipe or from a function."""
 
 import inspect
+import logging
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +16,7 @@ from typing import Any, Self
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
+from pydantic import ValidationError
 
 from tailwise.decisions import Description
 from tailwise.errors import FailedPrecondition, InvalidArgument
@@ -22,6 +27,8 @@ from tailwise_training.hints import nearest
 
 Env = gymnasium.Env[Any, Any]
 Factory = Callable[..., Env | VectorEnv[Any, Any, Any]]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Source:
             raise InvalidArgument(
                 f"env: got {env!r:.80}, want a Gymnasium id, or a function that makes a new one"
             )
-        env_id = name_of(env)
+        env_id, (factory, args) = name_of(env), _unbound(factory, args)
         if wrappers is None:
             args, wrappers = suites.usual_recipe(env_id, args)
         recipe = Recipe(args=args, wrappers=wrappers, factory=factory is not None)
@@ -51,13 +58,8 @@ class Source:
     def recorded(cls, model: Description, other: str | None = None) -> Self:
         """A model's own, or `other` in its wrappers. A model is data, and may call no function."""
         recipe = model.recipe
-        if other == model.environment and not recipe.factory:
-            return cls(other, recipe)
         if other:
-            args = recipe.args if other == model.environment else {}
-            with blame(other):
-                function = _function_named(other, over_ids=recipe.factory)
-            return replace(cls.given(function or other, args, recipe.wrappers), id=other)
+            return cls._standing_in(model, other)
         if recipe.factory:
             raise FailedPrecondition(
                 f"{model.name}/{model.version} was trained on the Python function "
@@ -65,6 +67,24 @@ class Source:
                 "Add --env MODULE:FUNCTION, or --env with a Gymnasium id."
             )
         return cls(model.environment, recipe)
+
+    @classmethod
+    def _standing_in(cls, model: Description, other: str) -> Self:
+        recipe, reference = model.recipe, f"{model.name}/{model.version}"
+        with blame(other):
+            function = _function_named(other, over_ids=recipe.factory)
+        for wrapper in recipe.wrappers:
+            if (module := _split(wrapper)[0]) and module not in sys.modules:
+                raise FailedPrecondition(
+                    f"{reference} names the wrapper {wrapper.name}, and with --env no module is "
+                    "imported on a model's word. Import it in the module that --env names, or "
+                    "leave out --env."
+                )
+        same = recipe.factory or _bare(other) == _bare(model.environment)
+        if recipe.args and not same:
+            _log.warning("%s is made without the arguments that %s had", other, model.environment)
+        source = cls.given(function or other, recipe.args if same else {}, recipe.wrappers)
+        return replace(source, id=other)
 
     def __str__(self) -> str:
         return self.recipe.text(self.id)
@@ -137,8 +157,26 @@ def _creator(spec: gymnasium.envs.registration.EnvSpec) -> Callable[..., Any]:
     )
 
 
-def _wrapped(env: Any, wrapper: Wrapper) -> Any:
+def _bare(env_id: str) -> str:
+    """With no module and no version."""
+    return re.sub(r"^.*:|-v\d+$", "", env_id)
+
+
+def _unbound(factory: Factory | None, args: Arguments) -> tuple[Factory | None, Arguments]:
+    """A partial's keywords are recorded with the other arguments, if they are plain data."""
+    if isinstance(factory, partial) and not factory.args:
+        with suppress(ValidationError):
+            return factory.func, Recipe(args=factory.keywords | args).args
+    return factory, args
+
+
+def _split(wrapper: Wrapper) -> tuple[str, str]:
     module, _, name = wrapper.name.replace(":", ".").rpartition(".")
+    return module, name
+
+
+def _wrapped(env: Any, wrapper: Wrapper) -> Any:
+    module, name = _split(wrapper)
     vector = isinstance(env, VectorEnv)
     own = gymnasium.wrappers.vector if vector else gymnasium.wrappers
     if module:

@@ -1,12 +1,13 @@
 """Opens copies of an environment, and refuses one that a served model could not stand in."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers import TimeLimit
 
 from tailwise.errors import InvalidArgument
 from tailwise_training.environments.blame import blame
@@ -44,8 +45,10 @@ def open_envs(
 
 def _copies(source: Source, count: int, horizon: int | None, vector: Vector) -> Copies:
     first = source.make_native(count) if vector == "native" else source.make(count)
-    _check_wrappers(source, first)
-    limit = first.spec.max_episode_steps if first.spec else None
+    layers = list(_layers(first))
+    _check_wrappers(source, layers)
+    limits = [layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit)]
+    limit = (first.spec and first.spec.max_episode_steps) or min(limits, default=None)
     if isinstance(first, VectorEnv):
         if horizon:
             raise InvalidArgument(
@@ -57,18 +60,30 @@ def _copies(source: Source, count: int, horizon: int | None, vector: Vector) -> 
         first.close()
         return VectorCopies(source.id, in_processes(source, count, horizon), limit)
     envs: list[Any] = [first, *(source.make() for _ in range(count - 1))]
-    if len({id(env.unwrapped) for env in envs}) < count:
+    copies = SerialCopies(source.id, envs, limit, horizon)
+    check_apart(source, copies.members)
+    return copies
+
+
+def check_apart(source: Source, members: Sequence[object]) -> None:
+    if len(set(map(id, members))) < len(members):
         raise InvalidArgument(f"{source.id} gave the same environment twice. Make a new one.")
-    return SerialCopies(source.id, envs, horizon)
 
 
-def _check_wrappers(source: Source, env: Env | VectorEnv[Any, Any, Any]) -> None:
-    if (name := type(env).__name__) in _DRIFTING:
+def _layers(env: Env | VectorEnv[Any, Any, Any]) -> Iterator[object]:
+    yield env
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        yield from _layers(env.env)
+    elif isinstance(env, SyncVectorEnv):
+        yield from _layers(env.envs[0])
+    elif isinstance(env, AsyncVectorEnv):
+        with closing(env.env_fns[0]()) as like_its_workers:
+            yield from _layers(like_its_workers)
+
+
+def _check_wrappers(source: Source, layers: list[object]) -> None:
+    if drifting := [name for layer in layers if (name := type(layer).__name__) in _DRIFTING]:
         raise InvalidArgument(
-            f"{source.id} is wrapped in {name}, whose running statistics no caller of the "
+            f"{source.id} is wrapped in {drifting[0]}, whose running statistics no caller of the "
             "served model would have. Leave it out: training finds the scales itself."
         )
-    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        _check_wrappers(source, env.env)
-    elif isinstance(env, SyncVectorEnv):
-        _check_wrappers(source, env.envs[0])

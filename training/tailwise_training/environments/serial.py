@@ -17,10 +17,9 @@ from tailwise_training.environments.making import Env
 class SerialCopies(Copies):
     """An episode terminates at the `horizon`."""
 
-    def __init__(self, name: str, envs: list[Env], horizon: int | None) -> None:
-        first = envs[0]
-        spaces, spec = (first.observation_space, first.action_space), first.spec
-        super().__init__(name, len(envs), spaces, spec.max_episode_steps if spec else None)
+    def __init__(self, name: str, envs: list[Env], limit: int | None, horizon: int | None) -> None:
+        super().__init__(name, len(envs), (envs[0].observation_space, envs[0].action_space), limit)
+        self.members = [env.unwrapped for env in envs]
         self.envs, self._horizon = envs, horizon
         self._ages = [0] * len(envs)
         self._beginnings: list[Any] = [None] * len(envs)

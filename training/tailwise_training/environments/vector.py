@@ -1,12 +1,14 @@
 """Copies that a Gymnasium vector environment steps, in any of its autoreset modes."""
 
+import os
 import signal
 from collections.abc import Sequence
+from threading import Timer
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
 from tailwise.errors import InvalidArgument
@@ -14,6 +16,10 @@ from tailwise.observations import flattened, flattened_rows
 from tailwise.spaces import Box
 from tailwise_training.environments.copies import MASK, Copies, Rows, Seen, Stepped
 from tailwise_training.environments.making import Env, Source
+from tailwise_training.seeding import seed_globals
+from tailwise_training.stopping import SIGNALS
+
+CLOSING_SECONDS = 10
 
 
 class VectorCopies(Copies):
@@ -21,6 +27,8 @@ class VectorCopies(Copies):
         spaces = envs.single_observation_space, envs.single_action_space
         super().__init__(name, envs.num_envs, spaces, limit)
         self._envs, self._field = envs, f"{name}'s observations"
+        inner = envs.unwrapped.envs if isinstance(envs.unwrapped, SyncVectorEnv) else [envs]
+        self.members = [env.unwrapped for env in inner]
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
     def reset(self, seeds: Sequence[int]) -> Seen:
@@ -59,9 +67,19 @@ class VectorCopies(Copies):
         return self._latest.where(rows)
 
     def close(self) -> None:
-        # A worker that is still in a step would be waited for without end.
-        workers = isinstance(self._envs, AsyncVectorEnv)
-        self._envs.close(**({"timeout": 5} if workers else {}))
+        # A worker that is stuck in a step would be waited for without end.
+        workers = self._envs.processes if isinstance(self._envs, AsyncVectorEnv) else []
+
+        def kill() -> None:
+            for worker in workers:
+                worker.kill()
+
+        killer = Timer(CLOSING_SECONDS, kill)
+        killer.start()
+        try:
+            self._envs.close()
+        finally:
+            killer.cancel()
 
     def _seen(self, observations: Any, info: dict[str, Any]) -> Seen:
         rows = flattened_rows(observations, self.observation_space, self._field, self._dtype)
@@ -91,17 +109,17 @@ class VectorCopies(Copies):
 
 
 def in_processes(source: Source, copies: int, horizon: int | None) -> VectorEnv[Any, Any, Any]:
+    parent = os.getpid()
+
     def make() -> Env:
+        # These may reach the whole process group, and the run must first finish its step.
+        for number in SIGNALS if os.getpid() != parent else ():
+            signal.signal(number, lambda *_: None)
         if not isinstance(env := source.make(), gymnasium.Env):
             raise InvalidArgument(f"{source} is a vector environment already. Leave out --vector.")
         return _InWorker(env, horizon)
 
-    # The workers inherit this. Ctrl-C reaches them all, and the run must first finish its step.
-    held = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        return AsyncVectorEnv([make] * copies, autoreset_mode=AutoresetMode.DISABLED)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, held)
+    return AsyncVectorEnv([make] * copies, autoreset_mode=AutoresetMode.DISABLED)
 
 
 class _InWorker(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -113,6 +131,9 @@ class _InWorker(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self._steps = 0
+        if (seed := options.get("seed")) is not None:
+            # Forked workers would otherwise all draw the same numbers.
+            seed_globals(seed)
         observation, info = self.env.reset(**options)
         return observation, _mask_alone(info)
 

@@ -108,6 +108,8 @@ def _run(
         discounted="gamma" not in searched,
     )
     command.check_trainable(contest, given | choices[0])
+    # Ray takes "local" to mean a new cluster, which must have the safeguards of one.
+    address = None if address == "local" else address
     where = cluster.Cluster(address, _storage(storage or str(checkpoints)), jobs, gpus)
     with cluster.connected(address):
         return command.sweep(contest, given, choices, each, out, partial(cluster.run_trials, where))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tailwise.errors import InvalidArgument
+from tailwise.errors import InvalidArgument, TailwiseError
 from tailwise.objectives import parse_objective
 from tailwise.registry import Registry
 from tailwise_training.config import Given
@@ -62,17 +62,10 @@ def sweep(
             outcomes = runner(contest, trials, registry.uri)
         discount = SETTINGS[contest.agent](**given).gamma
         ranking = ranked(contest, discount, candidates, seeds, outcomes)
-        if (first := ranking.candidates[0]).score is not None:
-            winner = next(each for each in outcomes if each.run_id == first.best().run_id)
-            version = TrackedRun(registry, contest.name, winner.run_id).register(winner.evaluation)
-            ranking.uri = f"models:/{contest.name}/{version}"
-            ranking.path = written(
-                registry.fetch(contest.name, version), contest.name, version, out
-            )
-            parent.log(0, {"sweep_score": first.score})
-        with TemporaryDirectory() as scratch:
-            (file := Path(scratch, "ranking.json")).write_text(ranking.model_dump_json())
-            parent.log_file(file)
+        try:
+            _publish(registry, parent, contest.name, ranking, outcomes, out)
+        except TailwiseError as error:
+            raise type(error)(f"{error}\nThe trials are done:\n{ranking.summary()}") from None
     except BaseException as error:
         parent.end("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED", str(error))
         raise
@@ -80,3 +73,22 @@ def sweep(
         parent.end_children()
     parent.end("FINISHED" if ranking.uri else "FAILED")
     return ranking
+
+
+def _publish(
+    registry: Registry,
+    parent: TrackedRun,
+    name: str,
+    ranking: Ranking,
+    outcomes: list[Outcome],
+    out: Path | None,
+) -> None:
+    if (first := ranking.candidates[0]).score is not None:
+        winner = next(each for each in outcomes if each.run_id == first.best().run_id)
+        version = TrackedRun(registry, name, winner.run_id).register(winner.evaluation)
+        ranking.uri = f"models:/{name}/{version}"
+        ranking.path = out and written(registry.fetch(name, version), name, version, out)
+        parent.log(0, {"sweep_score": first.score})
+    with TemporaryDirectory() as scratch:
+        (file := Path(scratch, "ranking.json")).write_text(ranking.model_dump_json())
+        parent.log_file(file)

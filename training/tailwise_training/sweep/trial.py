@@ -1,5 +1,6 @@
 """One trial: a nested MLflow run that trains, logs its bundle, and scores it. It knows no Ray."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,11 +20,13 @@ from tailwise_training.evaluation.runs import trials_for
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.job import Job
 from tailwise_training.settings import SETTINGS
-from tailwise_training.training import open_training
+from tailwise_training.training import Training, open_training
 
 # Apart from the seeds of `evaluate` and `promote`, so that those can check the winner afresh.
 FIRST_SEED = 2_000_000_000
 COPIES = 100
+# Seconds that a trial waits for MLflow to come back, and between its tries.
+PATIENCE, PAUSE = 1800.0, 15.0
 
 
 class Contest(BaseModel, frozen=True):
@@ -51,27 +54,42 @@ def run_trial(
     contest: Contest, given: Given, folder: Path, on_saved: Callable[[], None]
 ) -> Outcome:
     """It goes on from a checkpoint in `folder`. A failure that would only recur is its outcome."""
-    settings, run_id = SETTINGS[contest.agent](**given), ""
-    try:
-        source = Source.given(contest.env_id, settings.env_args, settings.wrappers)
-        with open_training(contest.agent, source, settings) as training:
-            registry = Registry()
-            if path := next(folder.glob("*.zip"), None):
-                job = Job.resume(training, registry, contest.name, Checkpoint.open(path))
-            else:
-                job = Job.begin(training, registry, contest.name, folder, contest.parent)
-                on_saved()
-            run_id, job.on_saved = job.run.id, on_saved
-            with job.sitting():
-                bundle = job.bundle()
-                score, scope = _score(contest, source, bundle)
-                job.run.log(job.steps, {"sweep_score": score.value})
-                job.run.log_bundle(bundle)
-    except Unavailable:
-        raise
-    except TailwiseError as error:
-        return Outcome(run_id=run_id, failure=str(error))
-    return Outcome(run_id=run_id, score=score, scope=scope, evaluation=bundle.manifest.evaluation)
+    settings, job, deadline = SETTINGS[contest.agent](**given), None, None
+    while True:
+        try:
+            source = Source.given(contest.env_id, settings.env_args, settings.wrappers)
+            with open_training(contest.agent, source, settings) as training:
+                job = _job(contest, training, folder, on_saved)
+                return _finished(contest, source, job)
+        except TailwiseError as error:
+            outage, deadline = (
+                isinstance(error, Unavailable),
+                deadline or time.monotonic() + PATIENCE,
+            )
+            if not outage or time.monotonic() > deadline:
+                kept = f" {job.rescue()}" if outage and job and job.is_trained else ""
+                return Outcome(run_id=job.run.id if job else "", failure=f"{error}{kept}")
+        time.sleep(PAUSE)
+
+
+def _job(contest: Contest, training: Training, folder: Path, on_saved: Callable[[], None]) -> Job:
+    if path := next(folder.glob("*.zip"), None):
+        job = Job.resume(training, Registry(), contest.name, Checkpoint.open(path))
+    else:
+        job = Job.begin(training, Registry(), contest.name, folder, contest.parent)
+        on_saved()
+    job.on_saved = on_saved
+    return job
+
+
+def _finished(contest: Contest, source: Source, job: Job) -> Outcome:
+    with job.sitting():
+        bundle = job.bundle()
+        score, scope = _score(contest, source, bundle)
+        job.log_bundle()
+        job.run.log(job.steps, {"sweep_score": score.value})
+    evaluation = bundle.manifest.evaluation
+    return Outcome(run_id=job.run.id, score=score, scope=scope, evaluation=evaluation)
 
 
 def _score(contest: Contest, source: Source, bundle: Bundle) -> tuple[Estimate, Scope]:

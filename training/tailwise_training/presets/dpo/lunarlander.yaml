@@ -1,0 +1,7 @@
+# For LunarLanderContinuous-v3.
+steps: 200_000
+envs: 16
+updates: 2
+atoms: 101
+samples: 8
+episode_risk: false
