@@ -19,7 +19,13 @@ from tailwise_training.images import Image, images_in
 from tailwise_training.planning.learner import PlanLearner
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
-from tailwise_training.walks import LONGEST_WALK, RECENT_ROUNDS, RecentWalks, walks_to_end
+from tailwise_training.walks import (
+    LONGEST_NOISY_WALK,
+    LONGEST_WALK,
+    RECENT_ROUNDS,
+    RecentWalks,
+    walks_to_end,
+)
 
 REVIEWS = 50
 REPLAY_ROWS = 1_000_000
@@ -56,7 +62,8 @@ class Loop:
         rounds = max(
             min(RECENT_ROUNDS, self.replay.capacity // (8 * settings.copies)), LONGEST_WALK
         )
-        self._walks = RecentWalks(Replay(settings.copies * rounds, like, device, images))
+        longest = LONGEST_WALK if agent.explores_greedily else LONGEST_NOISY_WALK
+        self._walks = RecentWalks(Replay(settings.copies * rounds, like, device, images), longest)
 
     def warm_up(self) -> None:
         """Act at random, to learn the scale of observations and returns."""
@@ -161,15 +168,16 @@ class Loop:
         actions = self._wanderer.mix(steered, collector.masks, collector.ages, progress)
         latest = collector.step(actions)
         self.replay.add(latest.learnable())
-        if self._agent.explores_greedily:
-            self._walks.add(latest, actions != own.cpu())
+        self._walks.add(latest, (actions != own.cpu()).view(len(actions), -1).any(1))
         if planning:
             planning.explorer.observe(latest.transitions, latest.ended)
 
     def _sample(self, rows: int) -> Transitions:
-        walks = self._walks.replay
-        # Walks are noisier than single steps, so only a long horizon gains by them.
-        if self._agent.critic.horizon < LONG_HORIZON or len(walks) == 0 or rows < 4:
+        walks, critic = self._walks.replay, self._agent.critic
+        # Walks are noisier than single steps, so only a long horizon gains by them. Those of noisy
+        # play earn less than the served policy would, so the forecast settles without them.
+        misleading = critic.settling and not self._agent.explores_greedily
+        if critic.horizon < LONG_HORIZON or misleading or len(walks) == 0 or rows < 4:
             return self.replay.sample(rows)
         return Transitions.joined([self.replay.sample(rows - rows // 4), walks.sample(rows // 4)])
 
