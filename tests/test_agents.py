@@ -19,7 +19,7 @@ from tailwise_training.collector import Round
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.selection import latest_unbeaten
 from tailwise_training.settings import C51Settings, DPOSettings
-from tailwise_training.walks import LONGEST_WALK, RecentWalks, walks_to_end
+from tailwise_training.walks import RecentWalks, walks_to_end
 
 PLANE = Box(shape=(2,), low=(-1, -1), high=(1, 1))
 ADVANTAGES = torch.tensor([[3.0, 1, 0, -5], [-1, -2, 0, -3], [0.001, 0, 0.003, -1]])
@@ -132,14 +132,14 @@ def test_walks_stop_at_termination_at_truncation_and_at_the_present():
 
 
 def test_a_recent_walk_may_start_with_a_random_action_but_never_runs_into_one():
-    walks = RecentWalks(Replay(100, transitions([0]), torch.device("cpu")))
-    for step in range(LONGEST_WALK):
+    walks = RecentWalks(Replay(100, transitions([0]), torch.device("cpu")), 32)
+    for step in range(32):
         walks.add(
             Round(transitions([step], [1.0]), torch.tensor([False])), torch.tensor([step == 3])
         )
     held = walks.replay.contents()
     earned = dict(zip(held.action.tolist(), held.reward.tolist(), strict=True))
-    assert (earned[1], earned[2], earned[3]) == (1 + 2, 2, sum(range(3, LONGEST_WALK)))
+    assert (earned[1], earned[2], earned[3]) == (1 + 2, 2, sum(range(3, 32)))
 
 
 def test_the_last_network_gives_way_only_to_a_sure_and_sizeable_gain():

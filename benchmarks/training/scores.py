@@ -21,7 +21,7 @@ PRESETS = {
     "pendulum": ("dpo", "Pendulum-v1", -160),
     "lunarlander": ("dpo", "LunarLanderContinuous-v3", 200),
 }
-MINATAR_STEPS, HOPPER_STEPS, PONG_STEPS = 500_000, 100_000, 20_000
+MINATAR_STEPS, HOPPER_STEPS, PONG_STEPS = 250_000, 100_000, 20_000
 
 
 def served_score(folder: Path, episodes: int = EPISODES) -> float:

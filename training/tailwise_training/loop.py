@@ -20,8 +20,6 @@ from tailwise_training.planning.learner import PlanLearner
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
 from tailwise_training.walks import (
-    LONGEST_NOISY_WALK,
-    LONGEST_WALK,
     RECENT_ROUNDS,
     RecentWalks,
     walks_to_end,
@@ -60,10 +58,11 @@ class Loop:
         like, images = self._like(), images_in(collector.translator.observed)
         self.replay = Replay(_capacity(settings, like, images), like, device, images)
         rounds = max(
-            min(RECENT_ROUNDS, self.replay.capacity // (8 * settings.copies)), LONGEST_WALK
+            min(RECENT_ROUNDS, self.replay.capacity // (8 * settings.copies)), settings.walk
         )
-        longest = LONGEST_WALK if agent.explores_greedily else LONGEST_NOISY_WALK
-        self._walks = RecentWalks(Replay(settings.copies * rounds, like, device, images), longest)
+        self._walks = RecentWalks(
+            Replay(settings.copies * rounds, like, device, images), settings.walk
+        )
 
     def warm_up(self) -> None:
         """Act at random, to learn the scale of observations and returns."""
@@ -168,7 +167,8 @@ class Loop:
         actions = self._wanderer.mix(steered, collector.masks, collector.ages, progress)
         latest = collector.step(actions)
         self.replay.add(latest.learnable())
-        self._walks.add(latest, (actions != own.cpu()).view(len(actions), -1).any(1))
+        if self._settings.walk > 1:
+            self._walks.add(latest, (actions != own.cpu()).view(len(actions), -1).any(1))
         if planning:
             planning.explorer.observe(latest.transitions, latest.ended)
 

@@ -13,6 +13,7 @@ Weighting = Literal["argmax", "linear", "boltzmann", "uniform"]
 
 # These have a default for each agent.
 Steps = Annotated[int, Field(ge=1, description="Environment steps, over all copies.")]
+Walk = Annotated[int, Field(ge=1, le=256, description="Most steps in a multi-step backup.")]
 BatchSize = Annotated[int, Field(ge=1, le=65_536, description="Transitions in an update.")]
 
 
@@ -40,6 +41,7 @@ class Settings(BaseModel):
     vector: Vector = Field(default="serial", description="How the copies are stepped.")
     updates: int = Field(default=1, ge=1, description="Updates after each step of all copies.")
     batch_size: BatchSize
+    walk: Walk
     learning_rate: float = Field(default=2e-3, gt=0, description="The critic's rate; it anneals.")
     polyak: float | None = Field(
         default=None, gt=0, le=1, description="Delayed copies' rate.  [default: by the horizon]"
@@ -63,6 +65,11 @@ class Settings(BaseModel):
         """Unless told, a shorter run steps fewer copies between updates, and so still learns."""
         return self.envs or min(max(round(self.steps / self.usual_updates), 4), 32)
 
+    def scaled(self, rows: int) -> int:
+        """Another learner's batch, which shrinks with the agent's own."""
+        usual: int = type(self).model_fields["batch_size"].default
+        return max(rows * min(self.batch_size, usual) // usual, 8)
+
     @property
     def total_updates(self) -> int:
         return -(-self.updates * self.steps // self.copies)
@@ -73,6 +80,7 @@ class C51Settings(Settings):
 
     steps: Steps = 400_000
     batch_size: BatchSize = 256
+    walk: Walk = 32
 
 
 class DPOSettings(Settings):
@@ -80,6 +88,7 @@ class DPOSettings(Settings):
 
     steps: Steps = 150_000
     batch_size: BatchSize = 128
+    walk: Walk = 1
     actor_learning_rate: float = Field(default=1e-3, gt=0, description="The actor's rate.")
     samples: int = Field(default=16, ge=2, le=256, description="Actor draws per state (K).")
     weighting: Weighting = Field(default="boltzmann", description="Weights of improving actions.")

@@ -9,21 +9,18 @@ from tailwise_training.archive import State
 from tailwise_training.collector import Round
 from tailwise_training.replay import Replay, Transitions
 
-LONGEST_WALK = 32
-# For an agent that explores by noise, which adds up along a walk.
-LONGEST_NOISY_WALK = 8
 # Older walks would show what an older policy earned.
 RECENT_ROUNDS = 512
 
 
 class RecentWalks:
-    """The latest stretches of the agent's own play, each from any action up to the next that strays.
+    """The latest stretches of its own play, each from any action up to the next that strays.
 
     One step at a time, a failure far ahead fades on its way back, and the policy that heads for
     it goes on forecasting success.
     """
 
-    def __init__(self, replay: Replay, longest: int = LONGEST_WALK) -> None:
+    def __init__(self, replay: Replay, longest: int) -> None:
         self.replay, self._longest = replay, longest
         self._history: list[Round] = []
 

@@ -19,7 +19,6 @@ from tailwise_training.planning.planner import Planner
 from tailwise_training.planning.pool import distinct_rows
 from tailwise_training.replay import Replay, Transitions
 
-TRANSITIONS = 128
 TARGETS = 6
 # How much likelier a target is drawn where the plan would take the transition's action.
 PLANNED_ODDS = 40.0
@@ -49,9 +48,7 @@ def learn_forecast(
     """Yields the loss of each update."""
     recent = Lagging(forecast)
     optimiser, grid = Optimiser(forecast, rate), planner.grid
-    for update, lesson in enumerate(
-        islice(_lessons(planner, replay, min(TRANSITIONS, batch_size)), updates)
-    ):
+    for update, lesson in enumerate(islice(_lessons(planner, replay, batch_size), updates)):
         later = grid.points
         if limits:
             later = later.clamp(*planner.limits(limits, lesson.later.observations))

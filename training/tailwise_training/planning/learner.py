@@ -29,7 +29,7 @@ from tailwise_training.settings import Settings
 
 # The plan takes a higher rate than the critic.
 RATE_FACTOR = 2.0
-TRANSITIONS = 256
+TRANSITIONS, FORECAST_TRANSITIONS = 256, 128
 PROPOSER_STATES = 24
 REFIT_UPDATES = 300
 # Updates of the forecast to each of the critic. A short run gets one to each, up to this many.
@@ -48,7 +48,7 @@ class PlanLearner:
     ) -> None:
         self._spaces, self._rate = spaces, RATE_FACTOR * settings.learning_rate
         self._agent, self._settings, self._replay = agent, settings, replay
-        self._pool, self._rows = Pool(replay), min(TRANSITIONS, 2 * settings.batch_size)
+        self._pool, self._rows = Pool(replay), settings.scaled(TRANSITIONS)
         candidates = make_candidates(agent.served(), *spaces, settings.hidden)
         if isinstance(candidates, Proposals):
             self._standardised(candidates.proposer)
@@ -93,7 +93,7 @@ class PlanLearner:
         forecast = Forecast(self._make_body(), planner.grid).to(planner.grid.points.device)
         critics = settings.total_updates
         updates = math.ceil(min(max(FORECAST_SHARE * critics, SHORT_FORECAST), critics))
-        sizes, limits = (updates, settings.batch_size), self._agent.critic.limits
+        sizes, limits = (updates, settings.scaled(FORECAST_TRANSITIONS)), self._agent.critic.limits
         losses = learn_forecast(forecast, planner, self._replay, self._rate, *sizes, limits)
         *_, last = counted(losses, updates)
         check_finite({"forecast_loss": last}, settings.steps)

@@ -9,5 +9,6 @@ batch_size: 32
 hidden: 512
 learning_rate: 2.5e-4
 epsilon: 0.05
-hold: 0.5
+hold: 0
+polyak: 0.002
 episode_risk: false
