@@ -20,6 +20,7 @@ from tailwise_training.planning.pool import distinct_rows
 from tailwise_training.replay import Replay, Transitions
 
 TARGETS = 6
+MOST_USES = 3
 # How much likelier a target is drawn where the plan would take the transition's action.
 PLANNED_ODDS = 40.0
 
@@ -48,7 +49,10 @@ def learn_forecast(
     """Yields the loss of each update."""
     recent = Lagging(forecast)
     optimiser, grid = Optimiser(forecast, rate), planner.grid
-    for update, lesson in enumerate(islice(_lessons(planner, replay, batch_size), updates)):
+    # A small replay is gone through many times anyway, so a survey may serve several draws.
+    uses = min(max(updates * batch_size // (2 * len(replay)), 1), MOST_USES)
+    lessons = _lessons(planner, replay, batch_size, uses)
+    for update, lesson in enumerate(islice(lessons, updates)):
         later = grid.points
         if limits:
             later = later.clamp(*planner.limits(limits, lesson.later.observations))
@@ -60,12 +64,13 @@ def learn_forecast(
         recent.follow(RECENT_POLYAK)
 
 
-def _lessons(planner: Planner, replay: Replay, each: int) -> Iterator[Lesson]:
+def _lessons(planner: Planner, replay: Replay, each: int, uses: int) -> Iterator[Lesson]:
     """Prepared many at a time, so that a state that repeats is surveyed once."""
     parts = max(each // planner.part_rows, 1)
     rows = max(replay.affordable(planner.part_rows) // each, 1) * each
     while True:
-        batches = replay.sample(rows).split(-(-rows // parts))
+        drawn = replay.draw_rows(-(-rows // uses)).repeat(uses)[:rows]
+        batches = replay.select(drawn).split(-(-rows // parts))
         prepared = zip(*(_prepare(planner, batch) for batch in batches), strict=True)
         columns = (torch.cat(column).split(each) for column in prepared)
         size = len(Question._fields)
