@@ -66,8 +66,8 @@ def test_a_bundle_of_format_3_opens():
     assert about.recipe.text("Env") == "Env(masked=true), in ClipReward(max_reward=9)"
     observation, _ = Depot(masked=True).reset(seed=0)
     decision = policy.act(observation, with_alternatives=True)
-    assert (decision.action.tolist(), len(decision.alternatives)) == (ACTION, 12)
-    assert decision.score == pytest.approx(SCORE, abs=1e-3)
+    assert (decision.action.tolist(), len(decision.alternatives)) == ([[-1, 0], [1, 8]], 12)
+    assert decision.score == pytest.approx(2.0500, abs=1e-3)
 
 
 def test_a_bundle_of_format_2_opens():
