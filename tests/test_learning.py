@@ -60,7 +60,7 @@ def test_a_level_that_depends_on_step_and_state_together_keeps_the_resolution():
 
 def test_small_stakes_are_told_apart_beside_large_ones():
     """Their CVaRs are 1 and −2. Atoms spaced for the large stakes would score them alike."""
-    policy = learn("c51", "tests.environments:MixedStakes-v0", gamma=1, steps=32_000)
+    policy = learn("c51", "tests.environments:MixedStakes-v0", gamma=1, steps=32_000, seed=1)
     sure, gamble = policy.act([1, 0], CVaR(0.1), with_alternatives=True).alternatives
     assert sure.score == pytest.approx(1, abs=2)
     assert gamble.score < sure.score - 2

@@ -147,7 +147,8 @@ def put(write, folder):
 
 
 def register(registry, name, bundle):
-    return TrackedRun(registry, name, {}).register(bundle)
+    (run := TrackedRun.create(registry, name, {})).log_bundle(bundle)
+    return run.register(bundle.manifest.evaluation)
 
 
 def register_with_no_files(registry, name):
