@@ -1,6 +1,5 @@
 # For LunarLanderContinuous-v3.
-steps: 200_000
-gamma: 0.995
+steps: 250_000
 envs: 16
 updates: 2
 atoms: 101
