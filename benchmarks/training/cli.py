@@ -35,7 +35,7 @@ def measure(terms: speed.Terms, name: str, seed: int) -> Measured:
 @click.argument("names", nargs=-1, type=click.Choice([*SCORES, *SPEEDS]))
 @click.option("--seed", "seeds", multiple=True, type=int, default=[1, 2, 3])
 @click.option("--jobs", default=1, help="Runs at a time.")
-@click.option("--steps", default=200_000, help="For c51-speed.")
+@click.option("--steps", default=500_000, help="For c51-speed.")
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="For the speeds.")
 @click.option("--cleanrl", multiple=True, help="LABEL=COMMAND, which runs your copy of its c51.py.")
 @click.option("--tianshou/--no-tianshou", default=True)

@@ -24,8 +24,8 @@ LIKE_CLEANRL = {
     "batch_size": 128,
     "atoms": 101,
     "hidden": 80,
-    "envs": 40,
-    "updates": 4,
+    "envs": 80,
+    "updates": 8,
     "warmup": 2000,
 }
 QUICK_PENDULUM = "--preset=pendulum --steps=4000"
