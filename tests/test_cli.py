@@ -18,7 +18,9 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
     )
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     listed = re.findall(r"^  ([a-z]+) ", output, re.M)
-    assert " ".join(listed) == "act describe evaluate health models promote rollback serve sweep train"
+    assert (
+        " ".join(listed) == "act describe evaluate health models promote rollback serve sweep train"
+    )
     assert output.endswith("set()\n")
 
 

@@ -122,6 +122,7 @@ def test_an_episode_that_ends_both_ways_has_terminated(cli):
         ("dpo tests.environments:Unbounded-v0", "unbounded"),
         ("c51 tests.environments:TooManyActions-v0", "8,192 in all, past the limit of 4,096"),
         ("c51 CartPole-v1 --env-arg sutton_barto_rewards=yes", "mean 'sutton_barto_reward'"),
+        ("c51 FrozenLake-v1 --env-arg is_slippery='false'", "got the text 'false'"),
         ("c51 CartPole-v1 --env-arg gravity", "want KEY=VALUE"),
         ("c51 CartPole-v1 --wrapper TimeLimt", "Did you mean 'TimeLimit'"),
         ("c51 CartPole-v1 --wrapper os:system", "is no Wrapper class"),

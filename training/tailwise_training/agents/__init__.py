@@ -5,7 +5,8 @@ from typing import Protocol
 
 from torch import Tensor, nn
 
-from tailwise_training.agents.critic import Critic, CriticLearner
+from tailwise_training.agents.critic import Critic
+from tailwise_training.agents.critic_learner import CriticLearner
 from tailwise_training.archive import State
 from tailwise_training.replay import Transitions
 

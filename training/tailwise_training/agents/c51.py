@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from tailwise.spaces import Choices, Space
 from tailwise_training.agents import Served
 from tailwise_training.agents.bodies import make_body
-from tailwise_training.agents.critic import FEATURES, Critic, CriticLearner
+from tailwise_training.agents.critic import FEATURES, Critic
+from tailwise_training.agents.critic_learner import CriticLearner
 from tailwise_training.archive import State
 from tailwise_training.replay import Transitions
 from tailwise_training.settings import C51Settings

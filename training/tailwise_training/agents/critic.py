@@ -1,39 +1,17 @@
-"""The distributional critic that both agents learn, on atoms that follow the returns."""
-
-from collections.abc import Callable
-from functools import partial
+"""The distributional critic that both agents learn."""
 
 import torch
 from torch import Tensor, nn
 
 from tailwise_training.agents.layers import Linear
-from tailwise_training.agents.optimiser import Lagging, Optimiser
-from tailwise_training.archive import State
 from tailwise_training.distributions import categorical
-from tailwise_training.distributions.level import Level, candidate_levels
-from tailwise_training.distributions.limits import Limits
+from tailwise_training.distributions.level import Level
 from tailwise_training.distributions.support import (
-    Extent,
-    Range,
-    Returns,
     Support,
-    better_support,
-    possible_returns,
 )
-from tailwise_training.replay import Replay, Transitions
-from tailwise_training.settings import Settings
 
 FEATURES = 64
 DISTANCE_WEIGHT = 45.0
-RECENT_POLYAK = 0.2
-SLOWEST_POLYAK = 0.02
-REVIEW_ROWS = 2048
-EXTREME_ROWS = 8
-REFIT_UPDATES = 150
-REFIT_ROWS = 256
-
-# Observations to the Box actions that the delayed networks propose there. None means all actions.
-Candidates = Callable[[Tensor], Tensor | None]
 
 
 class Critic(nn.Module):
@@ -52,7 +30,7 @@ class Critic(nn.Module):
 
     def probabilities(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
         """The members' mixture, [rows, actions, atoms]."""
-        return _mixture(self(observations, actions).softmax(-1))
+        return mixture_of(self(observations, actions).softmax(-1))
 
     def best_for_mean(self, probabilities: Tensor, masks: Tensor | None = None) -> Tensor:
         """The index of each row's best allowed action."""
@@ -68,181 +46,7 @@ class Critic(nn.Module):
         return categorical.loss(logits, wanted[:, None], DISTANCE_WEIGHT)
 
 
-class CriticLearner:
-    """A critic, its two lagging copies, and the Bellman backup between them."""
-
-    def __init__(self, critic: Critic, candidates: Candidates, settings: Settings) -> None:
-        self.online = critic
-        self._copy()
-        # Steps until the return is over, by discount or by termination.
-        self.horizon = 1.0
-        self.limits: Limits | None = None
-        self.settling = False
-        self._candidates = candidates
-        self._settings = settings
-        self.optimiser = Optimiser(critic, settings.learning_rate)
-
-    @property
-    def networks(self) -> list[nn.Module]:
-        return [self.online, self.delayed.network, self.recent.network]
-
-    @property
-    def polyak(self) -> float:
-        """A steady policy gives better tails, but over a long horizon it improves too late."""
-        by_horizon = SLOWEST_POLYAK * max(self.horizon / 10, 1) ** 2
-        return self._settings.polyak or min(by_horizon, RECENT_POLYAK)
-
-    def start(self, walks: Transitions, replay: Replay) -> None:
-        """Place the first atoms, from walks: transitions that run on to where an episode stops."""
-        self._find_limits(replay)
-        states, _, rewards, discounts, ends, *_ = walks
-        extents = []
-        for level in candidate_levels(states):
-            level.fit(states, rewards, discounts, ends)
-            values = rewards[:, None] + discounts[:, None] * level(ends)
-            returns = Returns(states, values, torch.ones_like(values))
-            extents.append((Extent.measure(level, returns), returns))
-        extent, returns = min(extents, key=lambda pair: pair[0].cost)
-        self.online.support = extent.place(self._settings.atoms, self._possible(replay))
-        self._refit(walks, returns)
-
-    def update(self, batch: Transitions) -> Tensor:
-        """One step for each `batch_size` rows. Their backups are cheaper together."""
-        wanted = self.online.support.project(self._backup(batch))
-        steps = max(len(wanted) // self._settings.batch_size, 1)
-        for step in range(steps):
-            rows = (column[step::steps] for column in (batch.observation, batch.action, wanted))
-            loss = self.optimiser.step(self.online.loss(*rows))
-        self.delayed.follow(1 - (1 - self.polyak) ** steps)
-        self.recent.follow(1 - (1 - RECENT_POLYAK) ** steps)
-        return loss
-
-    def review(self, replay: Replay, settling: bool) -> None:
-        """Move the atoms if returns have outgrown them or, unless settling, shrunk to a few."""
-        self._find_limits(replay)
-        self.horizon, self.settling = (1 / (1 - replay.discounts.mean())).item(), settling
-        rows = [replay.draw_rows(replay.affordable(REVIEW_ROWS)), self._extreme_rows(replay)]
-        targets = self._in_parts(self._backup, replay.select(torch.cat(rows)))
-        support = better_support(self.online.support, targets, self._possible(replay), settling)
-        if support is None:
-            return
-        batch = replay.sample(replay.affordable(min(8 * REVIEW_ROWS, len(replay))))
-        believed = self.believed(batch)
-        self._move_atoms(support, batch.observation)
-        self._refit(batch, believed)
-
-    def believed(self, batch: Transitions) -> Returns:
-        """What the critic expects of these observations and actions."""
-        return self._in_parts(self._believed, batch)
-
-    def state(self) -> State:
-        return {
-            "support": self.online.support.state(),
-            "weights": [network.state_dict() for network in self.networks],
-            "optimiser": self.optimiser.state(),
-            "horizon": self.horizon,
-            "limits": self.limits,
-            "settling": self.settling,
-        }
-
-    def restore(self, state: State) -> None:
-        self.online.support = self.online.support.restored(state["support"])
-        self._copy()
-        for network, weights in zip(self.networks, state["weights"], strict=True):
-            network.load_state_dict(weights)
-        self.optimiser.restore(state["optimiser"])
-        self.horizon, self.settling = state["horizon"], state["settling"]
-        self.limits = state["limits"] and Limits(*state["limits"])
-
-    def _find_limits(self, replay: Replay) -> None:
-        if horizon := self._settings.horizon:
-            least, most = (bound.item() for bound in replay.rewards.aminmax())
-            self.limits = Limits(least, most, self._settings.gamma, horizon)
-
-    def _possible(self, replay: Replay) -> Range:
-        return possible_returns(replay.rewards, self._settings.gamma)
-
-    def _in_parts(self, method: Callable[[Transitions], Returns], batch: Transitions) -> Returns:
-        """With many actions, more rows at once than an update takes would not fit in memory."""
-        parts = map(method, batch.split(self._settings.batch_size))
-        return Returns(*map(torch.cat, zip(*parts, strict=True)))
-
-    @torch.no_grad()
-    def _backup(self, batch: Transitions) -> Returns:
-        """r + γ·Z(next state, the action for the mean), before any projection.
-
-        The delayed copy picks the action, so that noise does not keep changing the policy whose
-        returns are being learnt. The recent copy values it, so that returns travel back fast:
-        at γ = 0.99 that takes hundreds of backups. With no lag at all, they stall.
-        """
-        after = batch.next_observation
-        later = self.online.support(after)
-        if self.limits:
-            later = later.clamp(*self.limits.at(after))
-        values = torch.addcmul(batch.reward[:, None], batch.discount[:, None], later)
-        return Returns(batch.observation, values, self._next_probabilities(after, batch.next_mask))
-
-    def _next_probabilities(self, after: Tensor, masks: Tensor | None) -> Tensor:
-        candidates, recent = self._candidates(after), self.recent.network
-        best_for_mean = partial(self.online.best_for_mean, masks=masks)
-        if self.polyak != RECENT_POLYAK:
-            best = best_for_mean(self.delayed.network.probabilities(after, candidates))
-            return recent.taken(after, best if candidates is None else one_each(candidates, best))
-        members = recent(after, candidates).softmax(-1)
-        if self.settling and len(members) == 2:
-            # Whoever picks an action overrates it. That helps to explore, and spoils a forecast.
-            first, second = members
-            return (
-                one_each(first, best_for_mean(second)) + one_each(second, best_for_mean(first))
-            ) / 2
-        mixture = _mixture(members)
-        return one_each(mixture, best_for_mean(mixture))
-
-    @torch.no_grad()
-    def _believed(self, batch: Transitions) -> Returns:
-        probabilities = self.online.taken(batch.observation, batch.action)
-        values = self.online.support(batch.observation).expand_as(probabilities)
-        return Returns(batch.observation, values, probabilities)
-
-    def _extreme_rows(self, replay: Replay) -> Tensor:
-        """The transitions that jump furthest. A sample would miss a rare disaster."""
-        level = self.online.support.level
-        if level.order == 0:
-            jumps = replay.rewards + replay.discounts * level.constant
-        else:
-            parts = map(replay.select, torch.arange(len(replay), device=replay.device).split(8192))
-            jumps = torch.cat(
-                [r + d * level(s2)[:, 0] - level(s)[:, 0] for s, _, r, d, s2, *_ in parts]
-            )
-        count = min(EXTREME_ROWS, len(jumps))
-        return torch.cat([jumps.topk(count).indices, (-jumps).topk(count).indices])
-
-    @torch.no_grad()
-    def _move_atoms(self, support: Support, observations: Tensor) -> None:
-        """Give each new atom the logit of the old atoms around it, as a start for the refit."""
-        old, head = self.online.support, self.online.head
-        drift = (support.level(observations) - old.level(observations)).mean()
-        below, share = categorical.bracket(support.offsets + drift, old.offsets)
-        head.weight.copy_(head.weight[below].lerp(head.weight[below + 1], share[:, None]))
-        head.bias.copy_(head.bias[below].lerp(head.bias[below + 1], share))
-        self.online.support = support
-
-    def _refit(self, batch: Transitions, returns: Returns) -> None:
-        """Teach the critic these returns on its new atoms, and start the copies from it."""
-        optimiser = Optimiser(self.online, self._settings.learning_rate)
-        count = min(REFIT_ROWS, 2 * self._settings.batch_size)
-        columns = batch.observation, batch.action, self.online.support.project(returns)
-        for update in range(REFIT_UPDATES):
-            rows = torch.randint(len(batch.reward), (count,), device=batch.reward.device)
-            loss = self.online.loss(*(column[rows] for column in columns))
-            optimiser.step(loss, update / REFIT_UPDATES)
-        self._copy()
-
-    def _copy(self) -> None:
-        self.delayed, self.recent = Lagging(self.online), Lagging(self.online)
-
-
-def _mixture(members: Tensor) -> Tensor:
+def mixture_of(members: Tensor) -> Tensor:
     return members[0] if members.shape[0] == 1 else members.mean(0)
 
 

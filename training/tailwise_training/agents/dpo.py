@@ -10,7 +10,8 @@ from tailwise.spaces import Box, Space
 from tailwise_training.agents import Served
 from tailwise_training.agents.attitudes import ATTITUDES, NEUTRAL
 from tailwise_training.agents.bodies import make_body
-from tailwise_training.agents.critic import FEATURES, Critic, CriticLearner, one_each
+from tailwise_training.agents.critic import FEATURES, Critic, one_each
+from tailwise_training.agents.critic_learner import CriticLearner
 from tailwise_training.agents.optimiser import Lagging, Optimiser
 from tailwise_training.agents.proposer import Proposer
 from tailwise_training.agents.weighting import improving_weights

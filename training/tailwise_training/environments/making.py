@@ -1,16 +1,12 @@
 """Makes an environment, from an id and its recipe or from a function."""
 
-import inspect
 import logging
-import pkgutil
 import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib import import_module
-from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
@@ -23,7 +19,12 @@ from tailwise.errors import FailedPrecondition, InvalidArgument
 from tailwise.recipes import Arguments, Recipe, Wrapper
 from tailwise_training.environments import suites
 from tailwise_training.environments.blame import blame
-from tailwise_training.hints import nearest
+from tailwise_training.environments.wrapping import (
+    check_arguments,
+    import_nearby,
+    module_and_name,
+    wrapped,
+)
 
 Env = gymnasium.Env[Any, Any]
 Factory = Callable[..., Env | VectorEnv[Any, Any, Any]]
@@ -74,7 +75,7 @@ class Source:
         with blame(other):
             function = _function_named(other, over_ids=recipe.factory)
         for wrapper in recipe.wrappers:
-            if (module := _split(wrapper)[0]) and module not in sys.modules:
+            if (module := module_and_name(wrapper)[0]) and module not in sys.modules:
                 raise FailedPrecondition(
                     f"{reference} names the wrapper {wrapper.name}, and with --env no module is "
                     "imported on a model's word. Import it in the module that --env names, or "
@@ -93,18 +94,18 @@ class Source:
         """`copies` is for an id that has only a vector form."""
         args: dict[str, Any] = self.recipe.model_dump()["args"]
         if self.factory:
-            _check_arguments(self.id, self.factory, args)
+            check_arguments(self.id, self.factory, args)
             env = self.factory(**args)
         elif self._spec().entry_point is None:
             return self.make_native(copies)
         else:
-            _check_arguments(self.id, _creator(self._spec()), args, "max_episode_steps")
+            check_arguments(self.id, _creator(self._spec()), args, "max_episode_steps")
             # The checker mostly warns, and what matters of it is checked at every step here.
             env = gymnasium.make(self.id, **{"disable_env_checker": True} | args)
         if not isinstance(env, gymnasium.Env | VectorEnv):
             raise InvalidArgument(f"{self.id} gave {env!r:.80}, which is no Gymnasium environment")
         for wrapper in self.recipe.wrappers:
-            env = _wrapped(env, wrapper)
+            env = wrapped(env, wrapper)
         return env
 
     def make_native(self, copies: int) -> VectorEnv[Any, Any, Any]:
@@ -119,24 +120,17 @@ class Source:
     def _spec(self) -> gymnasium.envs.registration.EnvSpec:
         module, _, name = self.id.rpartition(":")
         if module:
-            _import(module)
+            import_nearby(module)
         suites.register(name)
         versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0] == name]
         # As `make` does, an id with no version means the latest.
         return max(versions, key=lambda s: s.version or 0) if versions else gymnasium.spec(name)
 
 
-def _import(module: str) -> Any:
-    # It usually lies in the working directory, which scripts do not search.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    return import_module(module)
-
-
 def _function_named(text: str, over_ids: bool = False) -> Factory | None:
     """MODULE:NAME may also be an id that lacks its version."""
     module, _, name = text.rpartition(":")
-    found = getattr(_import(module), name, None) if module else None
+    found = getattr(import_nearby(module), name, None) if module else None
     registered = any(spec.name == name for spec in gymnasium.registry.values())
     return None if registered and not over_ids else found
 
@@ -168,39 +162,3 @@ def _unbound(factory: Factory | None, args: Arguments) -> tuple[Factory | None, 
         with suppress(ValidationError):
             return factory.func, Recipe(args=factory.keywords | args).args
     return factory, args
-
-
-def _split(wrapper: Wrapper) -> tuple[str, str]:
-    module, _, name = wrapper.name.replace(":", ".").rpartition(".")
-    return module, name
-
-
-def _wrapped(env: Any, wrapper: Wrapper) -> Any:
-    module, name = _split(wrapper)
-    vector = isinstance(env, VectorEnv)
-    own = gymnasium.wrappers.vector if vector else gymnasium.wrappers
-    if module:
-        _import(module)
-    kind = pkgutil.resolve_name(f"{module}:{name}") if module else getattr(own, name, None)
-    base = gymnasium.vector.VectorWrapper if vector else gymnasium.Wrapper
-    # Checked before it is called, since the name may come from a bundle.
-    if not (isinstance(kind, type) and issubclass(kind, base)):
-        hint = nearest(name, own.__all__, f"Name one of {own.__name__}, or MODULE:CLASS.")
-        raise InvalidArgument(f"wrappers: {wrapper.name!r:.80} is no {base.__name__} class. {hint}")
-    args = wrapper.model_dump()["args"]
-    _check_arguments(name, kind, args)
-    if kind.__module__.startswith("gymnasium."):
-        # Its own insist on a tuple for a shape, and a config file has only lists.
-        args = {key: tuple(v) if isinstance(v, list) else v for key, v in args.items()}
-    return kind(env, **args)
-
-
-def _check_arguments(name: str, maker: Callable[..., Any], args: Arguments, *others: str) -> None:
-    parameters = inspect.signature(maker).parameters if args else {}
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return
-    known = [*parameters, *others]
-    for key in args:
-        if key not in known:
-            hint = nearest(key, known, f"It takes: {', '.join(known) or 'none'}.")
-            raise InvalidArgument(f"{name} takes no argument {key!r:.80}. {hint}")

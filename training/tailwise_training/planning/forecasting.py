@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tailwise.planning import Utility
-from tailwise_training.agents.critic import DISTANCE_WEIGHT, RECENT_POLYAK, best_allowed
+from tailwise_training.agents.critic import DISTANCE_WEIGHT, best_allowed
+from tailwise_training.agents.critic_learner import RECENT_POLYAK
 from tailwise_training.agents.optimiser import Lagging, Optimiser
 from tailwise_training.distributions import categorical
 from tailwise_training.distributions.limits import Limits

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tailwise.spaces import ActionSpace, Space
 from tailwise_training.agents import Agent, Served
 from tailwise_training.agents.bodies import make_body
-from tailwise_training.agents.critic import RECENT_POLYAK, REVIEW_ROWS
+from tailwise_training.agents.critic_learner import RECENT_POLYAK, REVIEW_ROWS
 from tailwise_training.agents.encoder import standardise_inputs
 from tailwise_training.agents.optimiser import Lagging, Optimiser, check_finite
 from tailwise_training.archive import State
