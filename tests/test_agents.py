@@ -14,7 +14,7 @@ from tailwise_training.agents.dpo import DPO
 from tailwise_training.agents.encoder import Encoder, standardise_inputs
 from tailwise_training.agents.layers import linear
 from tailwise_training.agents.optimiser import Optimiser
-from tailwise_training.agents.weighting import improving_weights
+from tailwise_training.agents.weighting import improving_weights, thinned
 from tailwise_training.collector import Round
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.selection import latest_unbeaten
@@ -33,6 +33,15 @@ BOLTZMANN = torch.tensor([4.0, 4 / 3]).softmax(0).tolist()
 def test_weights_are_per_state_free_of_scale_and_only_for_improvements(weighting, best, second):
     wanted = torch.tensor([[best, second, 0, 0], [0, 0, 0, 0], [second, 0, best, 0.0]])
     torch.testing.assert_close(improving_weights(ADVANTAGES, weighting), wanted)
+
+
+def test_thinning_keeps_each_actions_weight_on_average():
+    torch.manual_seed(0)
+    weights = improving_weights(ADVANTAGES, "linear").repeat(2000, 1)
+    drawn, shares = thinned(torch.eye(4).expand(6000, 4, 4), weights, 3)
+    found = (shares[..., None] * drawn).sum(1)
+    torch.testing.assert_close(found.view(-1, 3, 4).mean(0), weights[:3], atol=0.01, rtol=0)
+    assert (found[weights == 0] == 0).all()
 
 
 def test_the_actor_fits_two_modes_and_keeps_out_of_the_gap():

@@ -16,6 +16,7 @@ from benchmarks.report import Measured
 from benchmarks.training.scores import served_score
 from benchmarks.training.timing import Timed, peer, run, trained
 from tailwise_training.environments import Source
+from tailwise_training.loop import SETTLING
 from tailwise_training.settings import C51Settings, DPOSettings
 from tailwise_training.training import open_training
 
@@ -83,6 +84,8 @@ def dpo_update(_: Terms, seed: int) -> Measured:
         theirs, smaller, early, late = map(median, zip(*rounds, strict=True))
         yield f"{env_id}: TQC, ms", theirs, {}
         yield f"{env_id}: TQC at DPO's batch, ms", smaller, {}
+        usual = SETTLING * early + (1 - SETTLING) * late
+        yield f"{env_id}: DPO over TQC, over a run", usual / theirs, {"most": 1}
         yield f"{env_id}: DPO over TQC, early", early / theirs, {"most": 1}
         yield f"{env_id}: DPO over TQC, late", late / theirs, {"most": 1}
 

@@ -14,7 +14,7 @@ from tailwise_training.agents.critic import FEATURES, Critic, one_each
 from tailwise_training.agents.critic_learner import CriticLearner
 from tailwise_training.agents.optimiser import Lagging, Optimiser
 from tailwise_training.agents.proposer import Proposer
-from tailwise_training.agents.weighting import improving_weights
+from tailwise_training.agents.weighting import improving_weights, thinned
 from tailwise_training.archive import State
 from tailwise_training.environments.spaces import to_bounds
 from tailwise_training.replay import Transitions
@@ -23,6 +23,7 @@ from tailwise_training.settings import DPOSettings
 PROPOSALS_PER_ATTITUDE = 3
 # The actor weighs 2K actions in each state, so it learns from this share of a batch's states.
 ACTOR_SHARE = 4
+MOST_FITTED = 16
 
 
 class ServedDPO(Served):
@@ -89,7 +90,7 @@ class DPO:
         run = max(self._settings.batch_size // (ACTOR_SHARE * len(ATTITUDES)), 1)
         rows = torch.arange(run * len(ATTITUDES), device=self._device)
         states, attitudes = batch.observation[rows % len(batch.reward)], rows // run
-        candidates, weights = self._improving_actions(states, attitudes)
+        candidates, weights = thinned(*self._improving_actions(states, attitudes), MOST_FITTED)
         loss = self.proposer.actor.loss(
             self.proposer.context(states, attitudes), candidates, weights
         )

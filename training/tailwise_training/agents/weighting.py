@@ -27,3 +27,18 @@ def improving_weights(advantages: Tensor, weighting: Weighting) -> Tensor:
             weights = torch.ones_like(relative)
     weights = weights * (advantages > 0)
     return weights / weights.sum(1, keepdim=True).clamp(min=tiny)
+
+
+def thinned(actions: Tensor, weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """At most `count` of each state's actions, with the same weights on average.
+
+    Most have no weight, and fitting one costs the actor the same.
+    """
+    if weights.shape[1] <= count:
+        return actions, weights
+    cumulative = weights.cumsum(1)
+    totals = cumulative[:, -1:]
+    shares = (torch.arange(count, device=weights.device) + torch.rand_like(totals)) / count
+    drawn = torch.searchsorted(cumulative, shares * totals, right=True)
+    drawn = drawn.clamp(max=weights.shape[1] - 1)[..., None].expand(-1, -1, actions.shape[-1])
+    return actions.gather(1, drawn), totals.expand(-1, count) / count
