@@ -157,7 +157,7 @@ def test_on_ray_a_trial_whose_process_dies_goes_on_in_the_same_run(tmp_path, exi
     start = "ray start --head --include-dashboard=False --port 6399 >&2; " * existing
     command = (
         "tailwise sweep c51 tests.environments:Fatal-v0 --steps 3000 --envs 4 --no-episode-risk "
-        "--evaluations 0 --batch-size 32 --checkpoint-seconds 0.2 --search hidden=16,32 --seeds 1 "
+        "--evaluations 0 --batch-size 32 --checkpoint-seconds 0.5 --search hidden=16,32 --seeds 1 "
         f"--episodes 200 --json --env-arg marker={tmp_path / 'died'}"
     )
     done = isolated(start + command + " --address 127.0.0.1:6399" * existing, tmp_path)

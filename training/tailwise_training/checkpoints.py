@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from zipfile import BadZipFile
@@ -39,6 +39,8 @@ class Checkpoint:
         self.path, self.header = path, header
         self._began = self._saved = time.monotonic()
         self._took = 0.0
+        # It may copy the file elsewhere, and its time counts as part of a save.
+        self.on_saved: Callable[[], None] = lambda: None
 
     @classmethod
     def open(cls, path: Path) -> "Checkpoint":
@@ -77,6 +79,8 @@ class Checkpoint:
         except OSError as error:
             _log.warning("Could not write the checkpoint %s: %s", self.path, error.strerror)
             return False
+        else:
+            self.on_saved()
         finally:
             self._saved = time.monotonic()
             self._took = self._saved - started

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self
@@ -24,8 +24,6 @@ _log = logging.getLogger(__name__)
 class Job:
     def __init__(self, training: Training, run: TrackedRun, checkpoint: Checkpoint) -> None:
         self.training, self.run, self.checkpoint = training, run, checkpoint
-        # Called after each checkpoint is written.
-        self.on_saved: Callable[[], None] = lambda: None
         self.steps, self._began = 0, time.monotonic()
         self._bundle: Bundle | None = None
         self._stop, self.has_sat = Stop(), False
@@ -122,7 +120,6 @@ class Job:
         about = {"steps": steps, "seconds": self.seconds, "unsent": self.run.unsent()}
         if self.checkpoint.save(stage | about):
             self.steps = steps
-            self.on_saved()
 
     def _restore(self, saved: State) -> None:
         if not saved:

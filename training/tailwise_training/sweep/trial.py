@@ -78,7 +78,7 @@ def _job(contest: Contest, training: Training, folder: Path, on_saved: Callable[
     else:
         job = Job.begin(training, Registry(), contest.name, folder, contest.parent)
         on_saved()
-    job.on_saved = on_saved
+    job.checkpoint.on_saved = on_saved
     return job
 
 
