@@ -60,7 +60,9 @@ def publish_runs(
 
 def _whole(run: Callable[[str, int], Measured], name_and_seed: tuple[str, int]) -> list[Measure]:
     name, seed = name_and_seed
-    measured = list(run(name, seed))
-    for measure, value, _ in measured:
+    measured = []
+    # At once, so that a later failure loses none.
+    for measure, value, target in run(name, seed):
+        measured.append((measure, value, target))
         print(f"{name}, seed {seed}: {measure} {value:.4g}", file=sys.stderr)
     return measured

@@ -28,6 +28,7 @@ from tailwise_training.images import images_in
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import C51Settings
 from tailwise_training.walks import walks_to_end
+from tests import environments
 from tests.environments import Locked, Steady
 from tests.training import opened
 
@@ -168,6 +169,8 @@ def test_copies_in_processes_draw_apart_and_outlive_a_signal_to_their_group():
     [
         (cache(vector_of(Steady, AutoresetMode.NEXT_STEP)), {"evaluations": 1}, "same environment"),
         (cache(Steady), {"evaluations": 1, "envs": 1}, "same environment"),
+        (lambda: TimeLimit(gymnasium.make("Acrobot-v1"), 999), {"horizon": 501}, "episodes at 500"),
+        (lambda: type("Own", (NormalizeObservation,), {})(Steady()), {}, "running statistics"),
         (lambda: TimeLimit(Steady(), 2), {"horizon": 3}, "cuts its episodes at 2"),
         (
             lambda: AsyncVectorEnv([lambda: NormalizeObservation(Steady())]),
@@ -193,8 +196,16 @@ def test_another_name_for_a_models_environment_keeps_its_arguments_and_imports_n
         rebuilt(replace(bound, id="__main__:Steady"), "tests.environments:Steady").make().ending
         == "never"
     )
+    assert Source.given(partial(Steady, ending=("never",)), {}, None).id.endswith("Steady(...)")
     lake = Source.given("FrozenLake-v1", {"map_name": "8x8"}, None)
     assert rebuilt(lake, "gymnasium:FrozenLake-v1").make().observation_space.n == 64
     for other in "CartPole-v1", "Acrobot-v1":
         with pytest.raises(FailedPrecondition, match="no module is imported"):
             rebuilt(Source.given("CartPole-v1", {}, (Wrapper(name="this:Zen"),)), other)
+
+
+def test_a_users_class_is_not_taken_for_a_registered_one_of_its_name(monkeypatch):
+    for name in "CartPole", "Inventory":
+        monkeypatch.setattr(environments, name, Steady, raising=False)
+        assert isinstance(Source.given(f"tests.environments:{name}", {}, None).make(), Steady)
+    assert not Source.given("tests.environments:Steady", {}, None).recipe.factory

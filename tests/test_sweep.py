@@ -42,7 +42,7 @@ def runs_by_parent():
 
 def test_lists_are_crossed_and_ranges_are_drawn_from():
     search = {
-        "hidden": "16, 32,16",
+        "hidden": "[16, 32,16]",
         "episode_risk": [True],
         "learning_rate": "1e-4..1e-2",
         "envs": "4..9",

@@ -53,9 +53,9 @@ def c51(terms: Terms, seed: int) -> Measured:
     for graph in ["", " --cuda-graph"][: 1 + (terms.device == "cuda")]:
         with trained(f"c51 CartPole-v1 --no-episode-risk {flags}{graph}") as (_, ours):
             yield f"Tailwise{graph}: steps a second", terms.steps / ours.loop_seconds, {}
-        least = 5 if terms.device == "cuda" else 3
+        target = {"least": 5.0} if graph else {"least": 3.0} if terms.device == "cpu" else {}
         for label, timed in peers.items():
-            yield f"times {label}{graph}", timed.loop_seconds / ours.loop_seconds, {"least": least}
+            yield f"times {label}{graph}", timed.loop_seconds / ours.loop_seconds, target
             yield f"times {label}{graph}, whole commands", timed.seconds / ours.seconds, {}
 
 

@@ -136,8 +136,11 @@ class Job:
     def rescue(self) -> str:
         """For a bundle that MLflow could not take. It says where that is now."""
         folder = Path(f"unregistered-{self.run.id[:8]}", self.checkpoint.path.parent.name)
-        if not folder.exists():
-            self.bundle().write(folder)
+        try:
+            if not folder.exists():
+                self.bundle().write(folder)
+        except OSError as error:
+            return f"The model is trained but not registered, and {folder}: {error.strerror}."
         return f"The model is trained but not registered. Serve it from {folder}."
 
     def log_bundle(self) -> None:

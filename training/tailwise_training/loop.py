@@ -1,5 +1,6 @@
 """The one run loop: act, store, learn."""
 
+import logging
 import math
 from collections import deque
 
@@ -143,6 +144,9 @@ class Loop:
             self.planning = self._make_planning()
             self.planning.restore(state["planning"])
         if not went_on:
+            logging.getLogger(__name__).warning(
+                "The open episodes cannot go on, so new ones begin."
+            )
             self._walks.cut(torch.tensor(True))
             if self.planning:
                 self.planning.explorer.restart()

@@ -17,7 +17,7 @@ from tailwise.registry import Registry
 from tailwise.results import Evaluation
 from tailwise_training.checkpoints import resumed_settings, unfinished
 from tailwise_training.config import Given
-from tailwise_training.environments.making import Factory, Source, name_of
+from tailwise_training.environments.making import UNRECORDED, Factory, Source, name_of
 from tailwise_training.job import Job
 from tailwise_training.settings import SETTINGS
 from tailwise_training.training import open_training
@@ -85,7 +85,11 @@ def train_and_register(
 
 
 def model_name(env: str | Factory, name: str | None) -> str:
-    if name is None and (last := re.split("[/:]|<locals>\\.", name_of(env))[-1]) == "<lambda>":
+    if (
+        name is None
+        and (last := re.split("[/:]|<locals>\\.", name_of(env).removesuffix(UNRECORDED))[-1])
+        == "<lambda>"
+    ):
         raise InvalidArgument('name: a lambda has none. Give one, such as name="stock".')
     return check_name(last if name is None else name)
 
@@ -142,6 +146,7 @@ def _saying_how_to_resume(job: Job) -> Iterator[None]:
         saved = job.checkpoint.path.exists()
         raise KeyboardInterrupt(f"stopped. {advice() if saved else 'Nothing is saved.'}") from None
     except TailwiseError as error:
-        if not (job.has_sat and job.checkpoint.path.exists()):
+        # What its settings caused would only happen again.
+        if isinstance(error, InvalidArgument) or not (job.has_sat and job.checkpoint.path.exists()):
             raise
         raise type(error)(f"{error}\n{advice()}") from error.__cause__

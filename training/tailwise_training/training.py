@@ -158,7 +158,7 @@ def choose_device(settings: Settings) -> torch.device:
     if settings.device != "cpu" and torch.cuda.is_available():
         return torch.device("cuda")
     if settings.device == "cpu" and settings.cuda_graph:
-        raise InvalidArgument("--cuda-graph needs --device cuda. Leave one of them out.")
+        raise InvalidArgument("--cuda-graph needs --device cuda. On the CPU, use --no-cuda-graph.")
     if settings.device == "cuda" or settings.cuda_graph:
         cause = "it sees no GPU" if torch.version.cuda else "it is built without CUDA"
         flag = "--cuda-graph" if settings.cuda_graph else "--device cuda"

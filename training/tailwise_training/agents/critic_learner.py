@@ -151,7 +151,7 @@ class CriticLearner:
     def _next_probabilities(self, after: Tensor, masks: Tensor | None) -> Tensor:
         candidates, recent = self._candidates(after), self.recent.network
         best_for_mean = partial(self.online.best_for_mean, masks=masks)
-        if self.polyak != RECENT_POLYAK:
+        if self.polyak < RECENT_POLYAK:
             best = best_for_mean(self.delayed.network.probabilities(after, candidates))
             return recent.taken(after, best if candidates is None else one_each(candidates, best))
         members = recent(after, candidates).softmax(-1)

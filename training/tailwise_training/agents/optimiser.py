@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from tailwise.errors import TailwiseError
+from tailwise.errors import InvalidArgument
 from tailwise_training.archive import State
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -86,7 +86,7 @@ def copy_into(tensors: Sequence[Tensor], saved: Sequence[Tensor]) -> None:
 def check_finite(tensors: dict[str, Tensor], steps: int) -> None:
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():
-            raise TailwiseError(
+            raise InvalidArgument(
                 f"the {name.replace('_', ' ')} became NaN or infinite by step {steps}: training "
                 "diverged. Lower the learning rate, or check for rewards near float32's limit."
             )

@@ -29,6 +29,9 @@ from tailwise_training.environments.wrapping import (
 Env = gymnasium.Env[Any, Any]
 Factory = Callable[..., Env | VectorEnv[Any, Any, Any]]
 
+# It ends the name of a partial whose arguments are not plain data.
+UNRECORDED = "(...)"
+
 _log = logging.getLogger(__name__)
 
 
@@ -82,7 +85,7 @@ class Source:
                     "leave out --env."
                 )
         same = recipe.factory or _bare(other) == _bare(model.environment)
-        if recipe.args and not same:
+        if (recipe.args and not same) or model.environment.endswith(UNRECORDED):
             _log.warning("%s is made without the arguments that %s had", other, model.environment)
         source = cls.given(function or other, recipe.args if same else {}, recipe.wrappers)
         return replace(source, id=other)
@@ -128,18 +131,25 @@ class Source:
 
 
 def _function_named(text: str, over_ids: bool = False) -> Factory | None:
-    """MODULE:NAME may also be an id that lacks its version."""
+    """MODULE:NAME may also be an id of that module's own, which lacks its version."""
     module, _, name = text.rpartition(":")
     found = getattr(import_nearby(module), name, None) if module else None
-    registered = any(spec.name == name for spec in gymnasium.registry.values())
+    specs = (s for s in gymnasium.registry.values() if (s.namespace, s.name) == (None, name))
+    registered = any(_package(spec.entry_point) == _package(module) for spec in specs)
     return None if registered and not over_ids else found
+
+
+def _package(named: object) -> str:
+    text = named if isinstance(named, str) else getattr(named, "__module__", "")
+    return re.split("[.:]", text)[0]
 
 
 def name_of(factory: Any) -> str:
     if isinstance(factory, str):
         return factory
     named = factory if hasattr(factory, "__qualname__") else getattr(factory, "func", type(factory))
-    return f"{named.__module__}:{named.__qualname__}"
+    unrecorded = isinstance(_unbound(factory, {})[0], partial)
+    return f"{named.__module__}:{named.__qualname__}" + UNRECORDED * unrecorded
 
 
 def _creator(spec: gymnasium.envs.registration.EnvSpec) -> Callable[..., Any]:

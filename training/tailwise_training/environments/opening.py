@@ -48,7 +48,9 @@ def _copies(source: Source, count: int, horizon: int | None, vector: Vector) -> 
     layers = list(_layers(first))
     _check_wrappers(source, layers)
     limits = [layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit)]
-    limit = (first.spec and first.spec.max_episode_steps) or min(limits, default=None)
+    # A native vector environment keeps its own time, and its spec does not follow the arguments.
+    own = source.recipe.args.get("max_episode_steps", first.spec and first.spec.max_episode_steps)
+    limit = min(limits, default=own if isinstance(own, int) and own > 0 else None)
     if isinstance(first, VectorEnv):
         if horizon:
             raise InvalidArgument(
@@ -82,7 +84,8 @@ def _layers(env: Env | VectorEnv[Any, Any, Any]) -> Iterator[object]:
 
 
 def _check_wrappers(source: Source, layers: list[object]) -> None:
-    if drifting := [name for layer in layers if (name := type(layer).__name__) in _DRIFTING]:
+    kinds = (kind.__name__ for layer in layers for kind in type(layer).__mro__)
+    if drifting := [name for name in kinds if name in _DRIFTING]:
         raise InvalidArgument(
             f"{source.id} is wrapped in {drifting[0]}, whose running statistics no caller of the "
             "served model would have. Leave it out: training finds the scales itself."

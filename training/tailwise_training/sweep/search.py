@@ -25,7 +25,7 @@ def candidates(
         if isinstance(given, str) and ".." in given:
             ranges[key] = _range(agent, key, given)
         else:
-            texts = given.split(",") if isinstance(given, str) else given
+            texts = given.strip("[] ").split(",") if isinstance(given, str) else given
             values = texts if isinstance(texts, list) and texts else [texts]
             lists[key] = list(dict.fromkeys(_checked(agent, key, value) for value in values))
     draws = draws if ranges else 1

@@ -54,7 +54,8 @@ def run_trial(
     contest: Contest, given: Given, folder: Path, on_saved: Callable[[], None]
 ) -> Outcome:
     """It goes on from a checkpoint in `folder`. A failure that would only recur is its outcome."""
-    settings, job, deadline = SETTINGS[contest.agent](**given), None, None
+    settings, job = SETTINGS[contest.agent](**given), None
+    deadlines: dict[bool, float] = {}
     while True:
         try:
             source = Source.given(contest.env_id, settings.env_args, settings.wrappers)
@@ -62,12 +63,11 @@ def run_trial(
                 job = _job(contest, training, folder, on_saved)
                 return _finished(contest, source, job)
         except TailwiseError as error:
-            outage, deadline = (
-                isinstance(error, Unavailable),
-                deadline or time.monotonic() + PATIENCE,
-            )
+            # A trial needs MLflow to begin and to end, and may wait for it at both.
+            outage, trained = isinstance(error, Unavailable), bool(job and job.is_trained)
+            deadline = deadlines.setdefault(trained, time.monotonic() + PATIENCE)
             if not outage or time.monotonic() > deadline:
-                kept = f" {job.rescue()}" if outage and job and job.is_trained else ""
+                kept = f" {job.rescue()}" if job and outage and trained else ""
                 return Outcome(run_id=job.run.id if job else "", failure=f"{error}{kept}")
         time.sleep(PAUSE)
 
@@ -85,8 +85,8 @@ def _job(contest: Contest, training: Training, folder: Path, on_saved: Callable[
 def _finished(contest: Contest, source: Source, job: Job) -> Outcome:
     with job.sitting():
         bundle = job.bundle()
-        score, scope = _score(contest, source, bundle)
         job.log_bundle()
+        score, scope = _score(contest, source, bundle)
         job.run.log(job.steps, {"sweep_score": score.value})
     evaluation = bundle.manifest.evaluation
     return Outcome(run_id=job.run.id, score=score, scope=scope, evaluation=evaluation)
