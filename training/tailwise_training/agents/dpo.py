@@ -90,7 +90,10 @@ class DPO:
         run = max(self._settings.batch_size // (ACTOR_SHARE * len(ATTITUDES)), 1)
         rows = torch.arange(run * len(ATTITUDES), device=self._device)
         states, attitudes = batch.observation[rows % len(batch.reward)], rows // run
-        candidates, weights = thinned(*self._improving_actions(states, attitudes), MOST_FITTED)
+        candidates, weights = self._improving_actions(states, attitudes)
+        if self._actions.size > 1:
+            # Each further dimension is a recurrent step for every candidate.
+            candidates, weights = thinned(candidates, weights, MOST_FITTED)
         loss = self.proposer.actor.loss(
             self.proposer.context(states, attitudes), candidates, weights
         )
@@ -114,7 +117,8 @@ class DPO:
 
     def _next_candidates(self, observations: Tensor) -> Tensor:
         """Those for the mean cost a quarter. The run ends on all, since all are served."""
-        first = None if self.critic.settling else NEUTRAL
+        # With no discount, nothing shrinks what the early backups got wrong.
+        first = None if self.critic.settling or self._settings.gamma == 1 else NEUTRAL
         proposals: Tensor = self._delayed.network(observations, first)
         return proposals
 
