@@ -104,7 +104,11 @@ def test_dpo_aims_within_uneven_bounds_with_each_weighting(weighting):
 
 
 @pytest.mark.parametrize(
-    ("agent", "env_id"), [("c51", "tests.environments:Careless-v0"), ("dpo", "Pendulum-v1")]
+    ("agent", "env_id"),
+    [
+        ("c51", "tests.environments:Careless-v0"),
+        pytest.param("dpo", "Pendulum-v1", marks=pytest.mark.long),
+    ],
 )
 def test_one_seed_gives_one_model(agent, env_id):
     first, again, other = (

@@ -152,5 +152,5 @@ def register(registry, name, bundle):
 
 
 def register_with_no_files(registry, name):
-    run = registry.client.get_run(TrackedRun(registry, name, {}).id).info
+    run = registry.client.get_run(TrackedRun.create(registry, name, {}).id).info
     return registry.client.create_model_version(name, run.artifact_uri + "/x", run.run_id).version
