@@ -141,11 +141,7 @@ class Collector:
         if first is None:
             self._real = ~ended
             return
-        observations, masks = self.seen.where(self._rows)
-        observations[ended] = first.observations
-        if masks is not None:
-            masks[ended] = first.masks
-        self._see(Seen(observations, masks))
+        self._see(self.seen.replaced(ended, first))
 
     def _check_cut(self, cut: NDArray[np.bool_]) -> None:
         if self._gamma == 1 and cut.any():

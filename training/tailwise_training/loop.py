@@ -20,11 +20,7 @@ from tailwise_training.images import Image, images_in
 from tailwise_training.planning.learner import PlanLearner
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
-from tailwise_training.walks import (
-    RECENT_ROUNDS,
-    RecentWalks,
-    walks_to_end,
-)
+from tailwise_training.walks import RECENT_ROUNDS, RecentWalks, walks_to_end
 
 REVIEWS = 50
 REPLAY_ROWS = 1_000_000
@@ -132,14 +128,14 @@ class Loop:
         check_finite(self._losses, self._collector.steps)
         parts = {name: part.state() for name, part in self._parts().items()}
         planning = self.planning and self.planning.state()
+        parts["collector"] = self._collector.state()
         return parts | {"done": self.done, "rounds": self.rounds, "planning": planning}
 
     def restore(self, state: State) -> None:
         self.done, self.rounds = state["done"], state["rounds"]
         went_on = self._collector.restore(state["collector"])
         for name, part in self._parts().items():
-            if part is not self._collector:
-                part.restore(state[name])
+            part.restore(state[name])
         if state["planning"]:
             self.planning = self._make_planning()
             self.planning.restore(state["planning"])
@@ -151,10 +147,9 @@ class Loop:
             if self.planning:
                 self.planning.explorer.restart()
 
-    def _parts(self) -> dict[str, Agent | Collector | Replay | RecentWalks | Wanderer]:
+    def _parts(self) -> dict[str, Agent | Replay | RecentWalks | Wanderer]:
         return {
             "agent": self._agent,
-            "collector": self._collector,
             "replay": self.replay,
             "walks": self._walks,
             "wanderer": self._wanderer,

@@ -30,6 +30,14 @@ class Seen(NamedTuple):
     def where(self, kept: NDArray[Any]) -> "Seen":
         return Seen(self.observations[kept], None if self.masks is None else self.masks[kept])
 
+    def replaced(self, rows: NDArray[Any], new: "Seen") -> "Seen":
+        """A copy, with `new` in those rows."""
+        observations, masks = self.where(np.arange(len(self.observations)))
+        observations[rows] = new.observations
+        if masks is not None:
+            masks[rows] = new.masks
+        return Seen(observations, masks)
+
 
 class Stepped(NamedTuple):
     # Where an episode has ended, its final observation.

@@ -99,10 +99,10 @@ class Source:
         if self.factory:
             check_arguments(self.id, self.factory, args)
             env = self.factory(**args)
-        elif self._spec().entry_point is None:
+        elif (spec := self._spec()).entry_point is None:
             return self.make_native(copies)
         else:
-            check_arguments(self.id, _creator(self._spec()), args, "max_episode_steps")
+            check_arguments(self.id, _creator(spec), args, "max_episode_steps")
             # The checker mostly warns, and what matters of it is checked at every step here.
             env = gymnasium.make(self.id, **{"disable_env_checker": True} | args)
         if not isinstance(env, gymnasium.Env | VectorEnv):

@@ -60,9 +60,7 @@ class VectorCopies(Copies):
             return None
         if self._mode is AutoresetMode.DISABLED:
             fresh = self._seen(*self._envs.reset(options={"reset_mask": self._ended}))
-            self._latest.observations[self._ended] = fresh.observations[self._ended]
-            if self._latest.masks is not None and fresh.masks is not None:
-                self._latest.masks[self._ended] = fresh.masks[self._ended]
+            self._latest = self._latest.replaced(self._ended, fresh.where(self._ended))
             self._ended = np.zeros(self.count, np.bool_)
         return self._latest.where(rows)
 
@@ -86,14 +84,11 @@ class VectorCopies(Copies):
         return Seen(rows.copy(), self._masks(self._masks_in(info)))
 
     def _final(self, info: dict[str, Any]) -> Seen:
-        observations, masks = self._latest.where(np.arange(self.count))
-        last_masks = self._masks(self._masks_in(info.get("final_info", {})))
-        for row in np.flatnonzero(self._ended):
-            final = flattened(info["final_obs"][row], self.observation_space, self._field)
-            observations[row] = final.ravel()
-            if masks is not None and last_masks is not None:
-                masks[row] = last_masks[row]
-        return Seen(observations, masks)
+        rows, space = np.flatnonzero(self._ended), self.observation_space
+        finals = [flattened(info["final_obs"][row], space, self._field).ravel() for row in rows]
+        masks = self._masks(self._masks_in(info.get("final_info", {})))
+        last = Seen(np.array(finals), None if masks is None else masks[rows])
+        return self._latest.replaced(rows, last)
 
     def _masks_in(self, info: dict[str, Any]) -> list[Any]:
         present = info.get(f"_{MASK}", [MASK in info] * self.count)
