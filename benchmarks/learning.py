@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -41,17 +41,18 @@ def forecast_errors(
     yield "CVaR 0.05 error", abs(miss) / spread, tail
 
 
-def later_cvar_errors(variant: Variant, policy: Policy) -> Doubles:
-    """At 0.05 and 0.01, for the served action in every state that any policy can reach."""
+def later_cvar_errors(variant: Variant, policy: Policy, levels: Sequence[float]) -> Doubles:
+    """Forecast less exact, [states, levels], for the served action.
+
+    The states are all that any policy can reach, from the first on.
+    """
     task, states, errors = variant.task, {0}, []
     decide = cache(lambda *at: policy.act(np.multiply(at, variant.observation_scale)))
     for step in range(task.horizon):
         for state in states:
             realised = exact_returns(task, lambda *at: int(decide(*at).action), (step, state))
             forecast = decide(step, state).distribution
-            errors.append(
-                [abs(forecast.score(o) - o.score(*realised)) for o in map(CVaR, (0.05, 0.01))]
-            )
+            errors.append([forecast.score(o) - o.score(*realised) for o in map(CVaR, levels)])
         choices = product(states, range(task.actions))
         states = {outcome.state for choice in choices for outcome in task.outcomes(step, *choice)}
     return np.array(errors)
@@ -63,8 +64,14 @@ def tabular(variant: Variant, policy: Policy) -> Measured:
     realised = exact_returns(task, lambda *at: int(policy.act(np.multiply(at, scale)).action))
     yield "mean shortfall", (best - risk.mean(*realised)) / spread, {"most": 0.1}
     yield from forecast_errors(policy.act([0, 0]).distribution, realised, spread, {"most": 0.25})
-    for level, misses in zip((0.05, 0.01), later_cvar_errors(variant, policy).T, strict=True):
-        yield f"CVaR {level} error, all states", misses.mean() / spread, {}
+
+
+def all_states(variant: Variant, policy: Policy) -> Measured:
+    spread, levels = neutral_moments(variant.task)[1], (0.01, 0.05, 0.25)
+    for level, misses in zip(levels, later_cvar_errors(variant, policy, levels).T, strict=True):
+        yield f"CVaR {level} error, all states", np.abs(misses).mean() / spread, {}
+        yield f"CVaR {level} bias, all states", misses.mean() / spread, {}
+        yield f"CVaR {level} error, first step", abs(misses[0]) / spread, {}
 
 
 def score(least: float, policy: Policy) -> Measured:
@@ -92,7 +99,7 @@ class Case(NamedTuple):
 
 
 def exact_case(env_id: str, variant: Variant) -> Case:
-    measures = [partial(measure, variant) for measure in (tabular, tabular_episodes)]
+    measures = [partial(measure, variant) for measure in (tabular, all_states, tabular_episodes)]
     return Case(f"c51 {env_id} --gamma 1", [*measures], MOST_SECONDS)
 
 
@@ -117,7 +124,10 @@ def run(name: str, seed: int, keep: Path | None) -> Measured:
     if name == "TwoModes":
         yield "share of samples at neither mode", 1 - sum(mode_shares(seed)), {"most": 0.05}
         return
-    case = CASES[name]
+    yield from measured(CASES[name], name, seed, keep)
+
+
+def measured(case: Case, name: str, seed: int, keep: Path | None) -> Measured:
     with TemporaryDirectory() as scratch:
         environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db"}
         out = Path(keep or scratch, f"{name}-{seed}").absolute()

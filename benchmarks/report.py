@@ -13,6 +13,7 @@ from statistics import fmean
 # A measure's name, its value, and its target as Figure's keywords.
 Measure = tuple[str, float, dict[str, float]]
 Measured = Iterator[Measure]
+Run = Callable[[str, int], Measured]
 
 
 @dataclass
@@ -33,6 +34,10 @@ class Figure:
         return ", ".join(f"{sign} {bound:g}" for sign, bound in bounds if math.isfinite(bound))
 
 
+# By subject and measure.
+Figures = dict[tuple[str, str], Figure]
+
+
 def publish(figures: Iterable[Figure]) -> None:
     """Print the table, and exit with 1 if a mean misses its target."""
     print("| Subject | Measure | Target | Mean | Each run |\n|---|---|---|---|---|")
@@ -45,20 +50,22 @@ def publish(figures: Iterable[Figure]) -> None:
     sys.exit(missed)
 
 
-def publish_runs(
-    run: Callable[[str, int], Measured], names: Sequence[str], seeds: Sequence[int], jobs: int
-) -> None:
+def publish_runs(run: Run, names: Sequence[str], seeds: Sequence[int], jobs: int) -> None:
+    publish(figures_of(run, names, seeds, jobs).values())
+
+
+def figures_of(run: Run, names: Sequence[str], seeds: Sequence[int], jobs: int) -> Figures:
     """Each name on each seed, in a process of its own."""
-    runs, figures = list(product(names, seeds)), dict[tuple[str, str], Figure]()
+    runs, figures = list(product(names, seeds)), Figures()
     with ProcessPoolExecutor(jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
         for (name, _), measured in zip(runs, pool.map(partial(_whole, run), runs), strict=True):
             for measure, value, target in measured:
                 fresh = Figure(name, measure, runs=[], **target)
                 figures.setdefault((name, measure), fresh).runs.append(float(value))
-    publish(figures.values())
+    return figures
 
 
-def _whole(run: Callable[[str, int], Measured], name_and_seed: tuple[str, int]) -> list[Measure]:
+def _whole(run: Run, name_and_seed: tuple[str, int]) -> list[Measure]:
     name, seed = name_and_seed
     measured = []
     # At once, so that a later failure loses none.

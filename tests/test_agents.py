@@ -9,16 +9,15 @@ from benchmarks.two_modes import mode_shares
 
 from tailwise.spaces import Box, Discrete
 from tailwise_training.agents.actor import WIDTH, _recur
-from tailwise_training.agents.c51 import C51
-from tailwise_training.agents.dpo import DPO
+from tailwise_training.agents.assembly import assemble
 from tailwise_training.agents.encoder import Encoder, standardise_inputs
-from tailwise_training.agents.layers import linear
 from tailwise_training.agents.optimiser import Optimiser
 from tailwise_training.agents.weighting import improving_weights, thinned
 from tailwise_training.collector import Round
+from tailwise_training.kinds import KINDS
+from tailwise_training.layers import linear
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.selection import latest_unbeaten
-from tailwise_training.settings import C51Settings, DPOSettings
 from tailwise_training.walks import RecentWalks, walks_to_end
 
 PLANE = Box(shape=(2,), low=(-1, -1), high=(1, 1))
@@ -93,15 +92,19 @@ def test_new_input_scales_leave_what_was_learnt_unchanged():
 
 
 @pytest.mark.parametrize(
-    ("kind", "settings", "actions"),
-    [(C51, C51Settings(), Discrete(n=3)), (DPO, DPOSettings(), PLANE)],
+    ("name", "actions"),
+    [
+        *((name, Discrete(n=3)) for name, kind in KINDS.items() if kind.for_choices),
+        *((name, PLANE) for name, kind in KINDS.items() if kind.for_box),
+    ],
 )
-def test_acting_and_updating_stay_on_the_device(kind, settings, actions, monkeypatch):
+def test_acting_and_updating_stay_on_the_device(name, actions, monkeypatch):
     """Meta tensors hold no data: reading one on the host, or mixing in a CPU tensor, raises."""
     # Fused Adam has no kernel for them.
     monkeypatch.setattr(Optimiser, "_descend", lambda *_: None)
     device = torch.device("meta")
-    agent, states = kind(PLANE, actions, settings, device), torch.zeros(64, 2, device=device)
+    agent = assemble(KINDS[name], PLANE, actions, KINDS[name].settings(), device)
+    states = torch.zeros(64, 2, device=device)
     batch = Transitions(states, agent.explore(states, None), states[:, 0], states[:, 0], states)
     replay = Replay(100, batch, device)
     replay.add(batch)

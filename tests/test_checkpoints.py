@@ -12,7 +12,7 @@ from tailwise import TailwiseError
 from tailwise_training import archive
 from tailwise_training.archive import Blobs
 from tailwise_training.checkpoints import Checkpoint, Header, resumed_settings, unfinished
-from tailwise_training.settings import C51Settings
+from tailwise_training.settings import GreedySettings
 from tests.training import opened
 
 SMALL = {"steps": 600, "envs": 4, "warmup": 100, "batch_size": 16, "hidden": 16, "atoms": 11}
@@ -70,7 +70,7 @@ def test_where_an_episode_cannot_be_played_again_a_new_one_begins(tmp_path):
 
 
 def checkpoint(folder, run_id, **given):
-    settings = C51Settings(**given).model_dump(mode="json")
+    settings = GreedySettings(**given).model_dump(mode="json")
     header = Header(run_id=run_id, agent="c51", environment="Env-v0", settings=settings)
     (saved := Checkpoint(folder / f"{run_id}.zip", header)).save({"numbers": torch.ones(999)})
     return saved
@@ -128,6 +128,6 @@ def test_a_checkpoint_of_format_1_goes_on_to_its_end(path):
         training.restore(progress["training"])
         assert training.collector.steps == len(training.loop.replay) == progress["steps"]
         weights = progress["training"]["loop"]["agent"]["critic"]["weights"][0]
-        assert training.agent.critic.online.head.weight.equal(weights["head.weight"])
+        torch.testing.assert_close(dict(training.agent.critic.online.state_dict()), weights)
         list(training.rounds())
     assert training.collector.steps == settings.steps

@@ -26,7 +26,7 @@ from tailwise_training.evaluation.play import play
 from tailwise_training.exploration import Wanderer
 from tailwise_training.images import images_in
 from tailwise_training.replay import Replay, Transitions
-from tailwise_training.settings import C51Settings
+from tailwise_training.settings import GreedySettings
 from tailwise_training.walks import walks_to_end
 from tests import environments
 from tests.environments import Locked, Steady
@@ -45,7 +45,7 @@ def kinds(make):
 
 
 def collected(envs, rounds):
-    settings = C51Settings(envs=envs.count, gamma=0.5)
+    settings = GreedySettings(envs=envs.count, gamma=0.5)
     collector, wanderer = Collector(envs, settings), Wanderer(envs.action_space, settings)
     return [
         collector.step(wanderer.mix(None, collector.masks, collector.ages, 0))
@@ -131,7 +131,7 @@ def test_replay_gives_images_back_whole_and_holds_each_frame_once(shape):
 
 
 def test_held_random_actions_keep_epsilons_share_and_spare_short_episodes():
-    settings = C51Settings(envs=30, epsilon=0.2)
+    settings = GreedySettings(envs=30, epsilon=0.2)
     wanderer, own = Wanderer(tailwise.spaces.Discrete(n=1000), settings), torch.full((30,), -1)
     for age, least, most in (100, 0.4, 0.8), (3, 0, 0.01):
         taken = np.array([wanderer.mix(own, None, np.full(30, age), 1) for _ in range(2000)])

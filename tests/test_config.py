@@ -2,8 +2,8 @@ import pytest
 
 from tailwise import InvalidArgument
 from tailwise_training.config import flag_words, given_settings, presets
+from tailwise_training.kinds import SETTINGS
 from tailwise_training.options import given_flags
-from tailwise_training.settings import SETTINGS
 
 
 def resolve(folder, content, name="run.yaml", **flags):

@@ -64,8 +64,12 @@ def flat_support(returns):
     return Extent.measure(Level.flat(CPU), returns).place(201, UNBOUNDED)
 
 
+def atoms_in(support, returns):
+    return support.level(returns.observations) + support.offsets
+
+
 def covers(support, returns):
-    atoms = support(returns.observations)
+    atoms = atoms_in(support, returns)
     return (atoms[:, :1] <= returns.values).all() and (returns.values <= atoms[:, -1:]).all()
 
 
@@ -114,7 +118,7 @@ def test_possible_returns(rewards, gamma, wanted):
 def test_atoms_stop_at_the_best_possible_return_and_stay_there():
     returns = normal_returns(level=99)
     support = Extent.measure(Level.flat(CPU), returns).place(201, (0, 100))
-    assert support(returns.observations).max() == pytest.approx(100)
+    assert atoms_in(support, returns).max() == pytest.approx(100)
     assert better_support(support, returns, (0, 100)) is None
     assert covers(better_support(support, returns, (0, 200)), returns)
 

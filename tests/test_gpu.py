@@ -11,8 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from tailwise import CVaR
 from tailwise.policy import LocalPolicy
-from tailwise_training import archive, training
-from tailwise_training.agents import layers
+from tailwise_training import archive, layers, training
 from tests.training import opened, train
 
 aten = torch.ops.aten
@@ -23,6 +22,11 @@ CASES = [
     ("c51", "Taxi-v4", {"horizon": 40, "updates": 2, "steps": 500}),
     ("c51", "tests.environments:Depot-v0", {"steps": 400}),
     ("dpo", "tests.environments:Aim-v0", {"steps": 500}),
+    ("sdpg", "tests.environments:Aim-v0", {"steps": 300}),
+    *(
+        pytest.param(agent, "Taxi-v4", {"steps": 500}, marks=pytest.mark.long)
+        for agent in ("qr-dqn", "iqn", "fqf", "nc-qr-dqn", "ndqfn", "spl-dqn", "vdgl")
+    ),
 ]
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

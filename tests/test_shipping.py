@@ -38,7 +38,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     assert (tmp_path / "site/tailwise_training/evaluation/report.html").exists()
-    assert (tmp_path / "site/tailwise_training/presets/c51/cartpole.yaml").exists()
+    assert (tmp_path / "site/tailwise_training/presets/choices/cartpole.yaml").exists()
     script = (
         "import sys, gymnasium, tailwise.client, tailwise_training.tasks.solver as solver;"
         "observation, _ = gymnasium.make('tailwise/Route-v0').reset();"

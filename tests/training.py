@@ -4,7 +4,7 @@ from functools import cache
 
 from tailwise.policy import LocalPolicy
 from tailwise_training.environments import Source
-from tailwise_training.settings import SETTINGS
+from tailwise_training.kinds import SETTINGS
 from tailwise_training.training import open_training
 
 USUAL = {"device": "cpu", "steps": 6000, "envs": 16, "episode_risk": False, "evaluations": 0}

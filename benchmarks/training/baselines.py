@@ -1,4 +1,4 @@
-"""Stable-Baselines3's SAC, and TQC from its contrib package. Their options come as JSON."""
+"""Stable-Baselines3's SAC, and sb3-contrib's TQC and QR-DQN. Their options come as JSON."""
 
 import json
 import sys
@@ -7,8 +7,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from sb3_contrib import TQC
+from sb3_contrib import QRDQN, TQC
 from stable_baselines3 import SAC
+from stable_baselines3.common.env_util import make_vec_env
 
 # A look plays this many episodes, and all of them only if those come near the goal.
 GLANCE, NEAR = 20, 100
@@ -29,10 +30,18 @@ def score(model: Any, env_id: str, episodes: int) -> float:
 
 
 def main(
-    env_id: str, steps: int, episodes: int, goal: float | None = None, every: int = 0, **given: Any
+    env_id: str,
+    steps: int,
+    episodes: int,
+    goal: float | None = None,
+    every: int = 0,
+    agent: str = "sac",
+    envs: int = 1,
+    **given: Any,
 ) -> None:
     """With a `goal`, it looks `every` so many steps, off the clock, and stops once there."""
-    model, seconds = SAC("MlpPolicy", env_id, device="cpu", **given), 0.0
+    kind, copies = {"sac": SAC, "qr-dqn": QRDQN}[agent], make_vec_env(env_id, envs)
+    model, seconds = kind("MlpPolicy", copies, device="cpu", **given), 0.0
     while model.num_timesteps < steps:
         started = time.monotonic()
         model.learn(every or steps, reset_num_timesteps=False)

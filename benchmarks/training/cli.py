@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from benchmarks.report import Measured, publish_runs
-from benchmarks.training import gpu, scores, speed
+from benchmarks.training import gpu, quantile_peer, scores, speed
 from tailwise_training.reading import read_pairs
 
 SCORES: dict[str, Callable[[int], Measured]] = {
@@ -16,6 +16,7 @@ SCORES: dict[str, Callable[[int], Measured]] = {
     "pong": scores.pong,
     "hopper": scores.hopper,
     "hopper-sac": scores.hopper_sac,
+    "qr-dqn": quantile_peer.measure,
 }
 SPEEDS: dict[str, Callable[[speed.Terms, int], Measured]] = {
     "c51-speed": speed.c51,

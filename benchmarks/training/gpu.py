@@ -15,7 +15,7 @@ from tailwise import load
 from tailwise.runtime import Device
 from tailwise_training.capture import Captured
 from tailwise_training.environments import Source
-from tailwise_training.settings import SETTINGS
+from tailwise_training.kinds import SETTINGS
 from tailwise_training.training import open_training
 
 SECONDS = 2.0

@@ -17,7 +17,7 @@ from benchmarks.training.scores import served_score
 from benchmarks.training.timing import Timed, peer, run, trained
 from tailwise_training.environments import Source
 from tailwise_training.loop import SETTLING
-from tailwise_training.settings import C51Settings, DPOSettings
+from tailwise_training.settings import DPOSettings, GreedySettings
 from tailwise_training.training import open_training
 
 # CleanRL's batch, atoms and update ratio. At this width the network has as many weights as its own.
@@ -128,7 +128,7 @@ def memory(_: Terms, seed: int) -> Measured:
     for env_id, steps, plan in ("CartPole-v1", 100_000, True), ("ALE/Pong-v5", 20_000, False):
         given = {"steps": steps, "replay_size": steps // 10, "warmup": 1000, "seed": seed}
         sizes = {"batch_size": 32, "atoms": 51, "envs": 16, "evaluations": 0}
-        settings = C51Settings.model_validate(
+        settings = GreedySettings.model_validate(
             given | sizes | {"device": "cpu", "episode_risk": plan}
         )
         with open_training("c51", Source.given(env_id, {}, None), settings) as training:

@@ -14,7 +14,8 @@ from tailwise.errors import FailedPrecondition, InvalidArgument, NotFound, Tailw
 from tailwise_training import archive
 from tailwise_training.archive import State
 from tailwise_training.config import Given, flag_name
-from tailwise_training.settings import SETTINGS, Settings
+from tailwise_training.kinds import SETTINGS
+from tailwise_training.settings import Settings
 
 FORMAT_VERSION = 1
 # The wait between checkpoints is a quarter of the run so far, within these seconds.

@@ -8,13 +8,8 @@ from typing import Any
 import click
 
 from tailwise_training import api
+from tailwise_training.kinds import KINDS
 from tailwise_training.options import given_flags, training_options
-from tailwise_training.settings import SETTINGS
-
-_SUMMARIES = {
-    "c51": "Train C51 on a Gymnasium environment with Discrete or MultiDiscrete actions.",
-    "dpo": "Train DPO on a Gymnasium environment with Box actions.",
-}
 
 
 @click.group()
@@ -23,7 +18,7 @@ def train() -> None:
 
 
 def _command(agent: str) -> click.Command:
-    @click.command(agent, help=_SUMMARIES[agent], params=training_options(agent))
+    @click.command(agent, help=KINDS[agent].summary, params=training_options(agent))
     @click.option("--resume", is_flag=True, help="Go on with this command's unfinished run.")
     @click.option("--run", help="With --resume: that run's id, or its start.")
     def command(env_id: str, as_json: bool, resume: bool, run: str | None, **flags: Any) -> None:
@@ -38,5 +33,5 @@ def _command(agent: str) -> click.Command:
     return command
 
 
-for _agent in SETTINGS:
+for _agent in KINDS:
     train.add_command(_command(_agent))

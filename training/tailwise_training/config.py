@@ -2,6 +2,7 @@
 
 import json
 from importlib.resources import as_file, files
+from importlib.resources.abc import Traversable
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 from tailwise.errors import InvalidArgument
 from tailwise_training import reading
 from tailwise_training.hints import nearest
-from tailwise_training.settings import SETTINGS
+from tailwise_training.kinds import SETTINGS
 
 Given = dict[str, Any]
 
@@ -51,7 +52,7 @@ def merged_settings(agent: str, *layers: tuple[str, Given]) -> Given:
 
 
 def presets(agent: str) -> list[str]:
-    return sorted(file.name.removesuffix(".yaml") for file in (_PRESETS / agent).iterdir())
+    return sorted(_preset_files(agent))
 
 
 def flag_name(setting: str) -> str:
@@ -72,7 +73,9 @@ def flag_words(setting: str, value: Any) -> list[str]:
     return [word for text in texts or ["none"] for word in (flag_name(setting), text)]
 
 
-_PRESETS = files(__package__) / "presets"
+def _preset_files(agent: str) -> dict[str, Traversable]:
+    folders = (files(__package__) / "presets" / own for own in SETTINGS[agent].preset_folders)
+    return {file.name.removesuffix(".yaml"): file for own in folders for file in own.iterdir()}
 
 
 def _preset(agent: str, name: str) -> Given:
@@ -80,8 +83,10 @@ def _preset(agent: str, name: str) -> Given:
     if (name := name.strip().lower()) not in known:
         hint = nearest(name, known, f"It has: {', '.join(known)}.")
         raise InvalidArgument(f"preset: {name!r:.80} is not one of {agent}'s. {hint}")
-    with as_file(_PRESETS / agent / f"{name}.yaml") as path:
-        return reading.read_config(path)
+    with as_file(_preset_files(agent)[name]) as path:
+        written = reading.read_config(path)
+    # Agents share presets, and not all have every setting.
+    return {key: value for key, value in written.items() if key in SETTINGS[agent].model_fields}
 
 
 def _checked(agent: str, key: str, value: Any, place: str) -> Any:

@@ -7,8 +7,9 @@ import click
 from pydantic.fields import FieldInfo
 
 from tailwise_training.config import Given, flag_name, presets
+from tailwise_training.kinds import SETTINGS
 from tailwise_training.reading import read_pairs, read_value
-from tailwise_training.settings import CHECKPOINTS, SETTINGS
+from tailwise_training.settings import CHECKPOINTS
 
 
 def training_options(agent: str) -> list[click.Parameter]:

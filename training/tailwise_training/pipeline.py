@@ -19,7 +19,7 @@ from tailwise_training.checkpoints import resumed_settings, unfinished
 from tailwise_training.config import Given
 from tailwise_training.environments.making import UNRECORDED, Factory, Source, name_of
 from tailwise_training.job import Job
-from tailwise_training.settings import SETTINGS
+from tailwise_training.kinds import SETTINGS
 from tailwise_training.training import open_training
 
 

@@ -8,6 +8,7 @@ from tailwise.recipes import Arguments, Wrapper
 
 CHECKPOINTS = "tailwise-checkpoints"
 
+CriticName = Literal["c51", "qr-dqn", "iqn", "fqf", "nc-qr-dqn", "ndqfn", "spl-dqn", "sdpg", "vdgl"]
 Vector = Literal["serial", "processes", "native"]
 Weighting = Literal["argmax", "linear", "boltzmann", "uniform"]
 
@@ -15,11 +16,14 @@ Weighting = Literal["argmax", "linear", "boltzmann", "uniform"]
 Steps = Annotated[int, Field(ge=1, description="Environment steps, over all copies.")]
 Walk = Annotated[int, Field(ge=1, le=256, description="Most steps in a multi-step backup.")]
 BatchSize = Annotated[int, Field(ge=1, le=65_536, description="Transitions in an update.")]
+Rate = Annotated[float, Field(gt=0, description="The critic's rate; it anneals.")]
+AtomCount = Annotated[int, Field(ge=11, le=2001, description="Atoms in a distribution.")]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     usual_updates: ClassVar[int]
+    preset_folders: ClassVar[tuple[str, ...]]
 
     steps: Steps
     env_args: Arguments = Field(default={}, description="For the environment, as KEY=VALUE.")
@@ -42,13 +46,13 @@ class Settings(BaseModel):
     updates: int = Field(default=1, ge=1, description="Updates after each step of all copies.")
     batch_size: BatchSize
     walk: Walk
-    learning_rate: float = Field(default=2e-3, gt=0, description="The critic's rate; it anneals.")
+    learning_rate: Rate = 2e-3
     polyak: float | None = Field(
         default=None, gt=0, le=1, description="Delayed copies' rate.  [default: by the horizon]"
     )
     epsilon: float = Field(default=0.2, ge=0, le=1, description="Final mean share of random acts.")
     hold: float = Field(default=0.9, ge=0, lt=1, description="Chance to repeat a random action.")
-    atoms: int = Field(default=201, ge=11, le=2001, description="Atoms in a distribution.")
+    atoms: AtomCount = 201
     hidden: int = Field(default=128, ge=8, le=4096, description="Width of the hidden layers.")
     replay_size: int | None = Field(
         default=None, ge=1024, description="Transitions kept.  [default: a million, or 2 GiB]"
@@ -75,24 +79,46 @@ class Settings(BaseModel):
         return -(-self.updates * self.steps // self.copies)
 
 
-class C51Settings(Settings):
+class GreedySettings(Settings):
     usual_updates = 12_500
+    preset_folders = ("choices",)
 
     steps: Steps = 400_000
     batch_size: BatchSize = 256
     walk: Walk = 32
 
 
-class DPOSettings(Settings):
+class QuantileSettings(GreedySettings):
+    atoms: AtomCount = 100
+    # A quantile's gradient does not shrink as it nears its place, so a higher rate jolts the tails.
+    learning_rate: Rate = 1e-3
+
+
+class ActorSettings(Settings):
     usual_updates = 7_500
+    preset_folders = ("box",)
 
     steps: Steps = 150_000
     batch_size: BatchSize = 128
     walk: Walk = 1
     actor_learning_rate: float = Field(default=1e-3, gt=0, description="The actor's rate.")
-    samples: int = Field(default=16, ge=2, le=256, description="Actor draws per state (K).")
-    weighting: Weighting = Field(default="boltzmann", description="Weights of improving actions.")
     noise: float = Field(default=0.15, ge=0, description="Exploration noise, in half-ranges.")
 
 
-SETTINGS: dict[str, type[Settings]] = {"c51": C51Settings, "dpo": DPOSettings}
+class DPOSettings(ActorSettings):
+    critic: CriticName = Field(default="c51", description="The agent whose representation it has.")
+    samples: int = Field(default=16, ge=2, le=256, description="Actor draws per state (K).")
+    weighting: Weighting = Field(default="boltzmann", description="Weights of improving actions.")
+
+
+class SDPGSettings(ActorSettings):
+    preset_folders = ("choices", "box")
+
+    atoms: AtomCount = 100
+    learning_rate: Rate = 1e-3
+
+
+class VDGLSettings(QuantileSettings, ActorSettings):
+    """The defaults for discrete actions, and an actor's settings for a Box."""
+
+    preset_folders = ("choices", "box")

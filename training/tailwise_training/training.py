@@ -10,10 +10,8 @@ import torch
 
 from tailwise.bundle import Bundle, Origin
 from tailwise.errors import InvalidArgument
-from tailwise.spaces import Box
 from tailwise_training.agents import Agent
-from tailwise_training.agents.c51 import C51
-from tailwise_training.agents.dpo import DPO
+from tailwise_training.agents.assembly import assemble
 from tailwise_training.archive import State
 from tailwise_training.collector import Collector
 from tailwise_training.config import flag_words
@@ -22,11 +20,12 @@ from tailwise_training.environments.opening import check_apart
 from tailwise_training.environments.spaces import outline
 from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.export import export
+from tailwise_training.kinds import KINDS
 from tailwise_training.loop import Loop
 from tailwise_training.planning.learner import Counted
 from tailwise_training.seeding import global_state, restore_globals, seed_globals
 from tailwise_training.selection import Selector
-from tailwise_training.settings import C51Settings, DPOSettings, Settings
+from tailwise_training.settings import Settings
 from tailwise_training.usual_masks import learn_usual_masks
 
 REPORTS = 200
@@ -118,11 +117,10 @@ class Training:
     def _make_agent(self) -> Agent:
         envs, settings = self.collector.envs, self.settings
         observations, actions = self.collector.translator.observed, envs.action_space
-        if isinstance(settings, C51Settings) and not isinstance(actions, Box):
-            return C51(observations, actions, settings, self.device)
-        if isinstance(settings, DPOSettings) and isinstance(actions, Box):
-            return DPO(observations, actions, settings, self.device)
-        right = "dpo" if isinstance(actions, Box) else "c51"
+        kind = KINDS[self.origin.agent]
+        if agent := assemble(kind, observations, actions, settings, self.device):
+            return agent
+        right = kind.counterpart
         raise InvalidArgument(
             f"{envs.name} has actions {envs.given[1]}, which {self.origin.agent} "
             f"cannot take. Use {right}: tailwise train {right} {shlex.quote(envs.name)}"

@@ -8,8 +8,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tailwise.spaces import Space
 from tailwise_training.agents.encoder import Encoder, standardise_inputs
-from tailwise_training.agents.layers import Linear
 from tailwise_training.agents.optimiser import Optimiser
+from tailwise_training.layers import Linear
 from tailwise_training.replay import Replay
 from tailwise_training.settings import Settings
 

@@ -46,7 +46,7 @@ def as_text(decision: Decision, objective: Objective) -> str:
             "",
             f"Return of {action}, then {then} (discount {decision.discount:g}):",
             *histogram(distribution),
-            f"Returns near the median are resolved to about {_spacing(distribution):.2g}.",
+            f"Its atoms near the median lie about {_spacing(distribution):.2g} apart.",
             *(_episode_lines(progress, objective) if progress else []),
         ]
     )

@@ -1,28 +1,12 @@
 """DPO's actor: an autoregressive implicit quantile network over actions in [−1, 1]."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
-from tailwise_training.agents.layers import Linear
+from tailwise_training.layers import CosineEmbedding, Linear
 
 WIDTH = 64
 COSINES = 32
-
-
-class CosineEmbedding(nn.Module):
-    """relu(Σ cos(π·i·x)·wᵢ + b), for x in [0, 1]. On [−1, 1] it could not tell x from −x."""
-
-    frequencies: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("frequencies", math.pi * torch.arange(1.0, COSINES + 1))
-        self.linear = Linear(COSINES, WIDTH)
-
-    def forward(self, unit: Tensor) -> Tensor:
-        return torch.relu(self.linear(torch.cos(unit[..., None] * self.frequencies)))
 
 
 class QuantileActor(nn.Module):
@@ -30,8 +14,8 @@ class QuantileActor(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.embed_action = CosineEmbedding()
-        self.embed_level = CosineEmbedding()
+        self.embed_action = CosineEmbedding(COSINES, WIDTH)
+        self.embed_level = CosineEmbedding(COSINES, WIDTH)
         # A GRU cell's weights, apart, so that what all draws share is multiplied once.
         self.from_context = Linear(WIDTH, 3 * WIDTH)
         self.from_action = Linear(WIDTH, 3 * WIDTH, bias=False)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from tailwise.spaces import ActionSpace, Box, Choices, Discrete, MultiDiscrete, Space
 from tailwise_training.agents.encoder import Encoder
-from tailwise_training.agents.layers import Linear
+from tailwise_training.layers import Linear
 
 
 class _ChoiceFeatures(nn.Module):

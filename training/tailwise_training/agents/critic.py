@@ -1,64 +1,60 @@
-"""The distributional critic that both agents learn."""
+"""The distributional critic that every agent learns."""
 
 import torch
 from torch import Tensor, nn
 
-from tailwise_training.agents.layers import Linear
-from tailwise_training.distributions import categorical
+from tailwise_training.distributions.atoms import Atoms
 from tailwise_training.distributions.level import Level
-from tailwise_training.distributions.support import (
-    Support,
-)
+from tailwise_training.distributions.support import Returns, Support
+from tailwise_training.representations import Representation
 
 FEATURES = 64
-DISTANCE_WEIGHT = 45.0
 
 
 class Critic(nn.Module):
-    """`body` maps observations and actions to [members, rows, actions, FEATURES]."""
+    """`body` maps observations and actions to [members, rows, actions, FEATURES].
 
-    def __init__(self, body: nn.Module, atoms: int) -> None:
+    Its atoms are counted from the state's level.
+    """
+
+    def __init__(self, body: nn.Module, representation: type[Representation], atoms: int) -> None:
         super().__init__()
         self.body = body
-        self.head = Linear(FEATURES, atoms)
-        self.support = Support(Level.flat(torch.device("cpu")), torch.linspace(-1, 1, atoms))
+        self.head = representation(FEATURES, atoms)
+        self.support = Support(Level.flat(torch.device("cpu")), torch.linspace(-1, 1, atoms), 1.0)
 
-    def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
-        """Each member's logits, [members, rows, actions, atoms]."""
-        logits: Tensor = self.head(self.body(observations, actions))
-        return logits
+    def forward(self, observations: Tensor, actions: Tensor | None = None) -> Atoms:
+        """Each member's, [members, rows, actions, atoms]."""
+        atoms: Atoms = self.head(self.body(observations, actions), self.support)
+        return atoms
 
-    def probabilities(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
-        """The members' mixture, [rows, actions, atoms]."""
-        return mixture_of(self(observations, actions).softmax(-1))
+    def expect(self, observations: Tensor, actions: Tensor | None = None) -> Atoms:
+        """The members' together, [rows, actions, atoms]."""
+        members: Atoms = self(observations, actions)
+        return members.averaged()
 
-    def best_for_mean(self, probabilities: Tensor, masks: Tensor | None = None) -> Tensor:
-        """The index of each row's best allowed action."""
-        return best_allowed(probabilities @ self.support.offsets, masks)
+    def taken(self, observations: Tensor, actions: Tensor) -> Atoms:
+        """Of one action a row, [rows, atoms]."""
+        return self.expect(observations, actions[:, None]).map(lambda part: part[:, 0])
 
-    def taken(self, observations: Tensor, actions: Tensor) -> Tensor:
-        """The probabilities of one action a row, [rows, atoms]."""
-        return self.probabilities(observations, actions[:, None])[:, 0]
+    def served(self, observations: Tensor, atoms: Atoms) -> tuple[Tensor, Tensor]:
+        """What it expects there, as a bundle's values and probabilities."""
+        values = self.support.level(observations)[:, None] + atoms.by_action()
+        shared = atoms.probabilities.dim() == 1
+        return values, atoms.probabilities.expand_as(values) if shared else atoms.probabilities
 
-    def loss(self, observations: Tensor, actions: Tensor, wanted: Tensor) -> Tensor:
-        """Against [rows, atoms] probabilities."""
-        logits = self(observations, actions[:, None])
-        return categorical.loss(logits, wanted[:, None], DISTANCE_WEIGHT)
+    def target(self, returns: Returns) -> Tensor:
+        residuals = returns.values - self.support.level(returns.observations)
+        return self.head.target(Atoms(residuals, returns.probabilities), self.support)
+
+    def loss(self, observations: Tensor, actions: Tensor, target: Tensor) -> Tensor:
+        return self.head.loss(self.body(observations, actions[:, None]), target[:, None])
 
 
-def mixture_of(members: Tensor) -> Tensor:
-    return members[0] if members.shape[0] == 1 else members.mean(0)
-
-
-def best_allowed(scores: Tensor, masks: Tensor | None) -> Tensor:
+def best_allowed(scores: Tensor, masks: Tensor | None = None) -> Tensor:
     """Along the actions of [rows, actions, ...] scores."""
     if masks is not None:
         scores = torch.where(
             masks.view(*masks.shape, *[1] * (scores.dim() - 2)), scores, -torch.inf
         )
     return scores.argmax(1)
-
-
-def one_each(table: Tensor, index: Tensor) -> Tensor:
-    """From [rows, n, width] and [rows] to [rows, width]."""
-    return table.gather(1, index[:, None, None].expand(-1, 1, table.shape[-1]))[:, 0]

@@ -1,15 +1,14 @@
 """The Bellman backup of the critic, on atoms that follow the returns."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from tailwise_training.agents.critic import Critic, mixture_of, one_each
+from tailwise_training.agents.critic import Critic, best_allowed
 from tailwise_training.agents.optimiser import Lagging, Optimiser
 from tailwise_training.archive import State
-from tailwise_training.distributions import categorical
+from tailwise_training.distributions.atoms import Atoms, one_each
 from tailwise_training.distributions.level import candidate_levels
 from tailwise_training.distributions.limits import Limits
 from tailwise_training.distributions.support import (
@@ -74,7 +73,7 @@ class CriticLearner:
 
     def update(self, batch: Transitions) -> Tensor:
         """One step for each `batch_size` rows. Their backups are cheaper together."""
-        wanted = self.online.support.project(self._backup(batch))
+        wanted = self.online.target(self._backup(batch))
         steps = max(len(wanted) // self._settings.batch_size, 1)
         for step in range(steps):
             rows = (column[step::steps] for column in (batch.observation, batch.action, wanted))
@@ -91,6 +90,10 @@ class CriticLearner:
         targets = self._in_parts(self._backup, replay.select(torch.cat(rows)))
         support = better_support(self.online.support, targets, self._possible(replay), settling)
         if support is None:
+            return
+        if stretched := self.online.head.stretched(self.online.support, support):
+            for critic in self.online, self.delayed.network, self.recent.network:
+                critic.support = stretched
             return
         batch = replay.sample(replay.affordable(min(8 * REVIEW_ROWS, len(replay))))
         believed = self.believed(batch)
@@ -142,33 +145,31 @@ class CriticLearner:
         at γ = 0.99 that takes hundreds of backups. With no lag at all, they stall.
         """
         after = batch.next_observation
-        later = self.online.support(after)
+        offsets, probabilities = self._next_atoms(after, batch.next_mask)
+        later = self.online.support.level(after) + offsets
         if self.limits:
             later = later.clamp(*self.limits.at(after))
         values = torch.addcmul(batch.reward[:, None], batch.discount[:, None], later)
-        return Returns(batch.observation, values, self._next_probabilities(after, batch.next_mask))
+        return Returns(batch.observation, values, probabilities.expand_as(values))
 
-    def _next_probabilities(self, after: Tensor, masks: Tensor | None) -> Tensor:
+    def _next_atoms(self, after: Tensor, masks: Tensor | None) -> Atoms:
         candidates, recent = self._candidates(after), self.recent.network
-        best_for_mean = partial(self.online.best_for_mean, masks=masks)
         if self.polyak < RECENT_POLYAK:
-            best = best_for_mean(self.delayed.network.probabilities(after, candidates))
+            best = best_allowed(self.delayed.network.expect(after, candidates).means(), masks)
             return recent.taken(after, best if candidates is None else one_each(candidates, best))
-        members = recent(after, candidates).softmax(-1)
-        if self.settling and len(members) == 2:
+        members: Atoms = recent(after, candidates)
+        if self.settling and len(means := members.means()) == 2:
             # Whoever picks an action overrates it. That helps to explore, and spoils a forecast.
-            first, second = members
-            return (
-                one_each(first, best_for_mean(second)) + one_each(second, best_for_mean(first))
-            ) / 2
-        mixture = mixture_of(members)
-        return one_each(mixture, best_for_mean(mixture))
+            first, second = (best_allowed(own, masks) for own in means)
+            return members.map(lambda two: (one_each(two[0], second) + one_each(two[1], first)) / 2)
+        together = members.averaged()
+        return together.of(best_allowed(together.means(), masks))
 
     @torch.no_grad()
     def _believed(self, batch: Transitions) -> Returns:
-        probabilities = self.online.taken(batch.observation, batch.action)
-        values = self.online.support(batch.observation).expand_as(probabilities)
-        return Returns(batch.observation, values, probabilities)
+        offsets, probabilities = self.online.taken(batch.observation, batch.action)
+        values = self.online.support.level(batch.observation) + offsets
+        return Returns(batch.observation, *torch.broadcast_tensors(values, probabilities))
 
     def _extreme_rows(self, replay: Replay) -> Tensor:
         """The transitions that jump furthest. A sample would miss a rare disaster."""
@@ -185,19 +186,16 @@ class CriticLearner:
 
     @torch.no_grad()
     def _move_atoms(self, support: Support, observations: Tensor) -> None:
-        """Give each new atom the logit of the old atoms around it, as a start for the refit."""
-        old, head = self.online.support, self.online.head
+        old = self.online.support
         drift = (support.level(observations) - old.level(observations)).mean()
-        below, share = categorical.bracket(support.offsets + drift, old.offsets)
-        head.weight.copy_(head.weight[below].lerp(head.weight[below + 1], share[:, None]))
-        head.bias.copy_(head.bias[below].lerp(head.bias[below + 1], share))
+        self.online.head.move(old, support, drift)
         self.online.support = support
 
     def _refit(self, batch: Transitions, returns: Returns) -> None:
         """Teach the critic these returns on its new atoms, and start the copies from it."""
         optimiser = Optimiser(self.online, self._settings.learning_rate)
         count = min(REFIT_ROWS, 2 * self._settings.batch_size)
-        columns = batch.observation, batch.action, self.online.support.project(returns)
+        columns = batch.observation, batch.action, self.online.target(returns)
         for update in range(REFIT_UPDATES):
             rows = torch.randint(len(batch.reward), (count,), device=batch.reward.device)
             loss = self.online.loss(*(column[rows] for column in columns))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.spaces import BRIGHTEST, Box, Discrete, Space, leaves
-from tailwise_training.agents.layers import Linear
 from tailwise_training.images import Image, images_in
+from tailwise_training.layers import Linear
 
 # In standardised units; training data stays within 10. It keeps wild inputs from overflowing.
 _LIMIT = 100.0

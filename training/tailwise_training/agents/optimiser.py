@@ -1,4 +1,4 @@
-"""Gradient steps and lagging copies, as both agents use them."""
+"""Gradient steps and lagging copies, as every agent uses them."""
 
 from collections.abc import Sequence
 from copy import deepcopy

@@ -1,4 +1,4 @@
-"""The actor, given a state and an attitude to risk."""
+"""DPO's actor, given a state and an attitude to risk."""
 
 import torch
 from torch import Tensor, nn
@@ -6,10 +6,11 @@ from torch import Tensor, nn
 from tailwise.spaces import Space
 from tailwise_training.agents.actor import WIDTH, QuantileActor
 from tailwise_training.agents.encoder import Encoder
-from tailwise_training.agents.layers import Linear
+from tailwise_training.agents.proposing import Actor
+from tailwise_training.layers import Linear
 
 
-class Proposer(nn.Module):
+class Proposer(Actor):
     levels: Tensor
 
     def __init__(
@@ -33,7 +34,6 @@ class Proposer(nn.Module):
         return actions.clamp(-1, 1)
 
     def forward(self, observations: Tensor, first: int | None = None) -> Tensor:
-        """The fixed proposals of all attitudes or the `first`, [rows, proposals, dimensions]."""
         attitudes = self.attitudes[:first]
         contexts = torch.relu(self.state(observations)[:, None] + attitudes)
         actions: Tensor = self.actor(contexts.flatten(0, 1), self.levels).clamp(-1, 1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tailwise import risk
 from tailwise_training.archive import State
-from tailwise_training.distributions.categorical import bracket, project, quantiles
+from tailwise_training.distributions.categorical import bracket, quantiles
 from tailwise_training.distributions.level import Level, candidate_levels
 
 # The atoms reach past this quantile, at both ends, of every distribution examined.
@@ -25,6 +25,8 @@ MOVE_GAIN = 1.6
 FINEST = 1e-5
 # For returns that are all zero.
 SMALLEST_SCALE = 1e-15
+# Far beyond any support, and short of where exp overflows.
+MOST_UNITS = 30.0
 
 Range = tuple[float, float]
 UNBOUNDED = -math.inf, math.inf
@@ -46,30 +48,48 @@ class Returns(NamedTuple):
 
 
 class Support(nn.Module):
-    """A state's atoms are its level plus offsets that all states share."""
+    """Where a state's returns lie: around its level, and within offsets that all states share.
+
+    The offsets are even within about `scale` of the level, and ever wider beyond, as sinh is.
+    They are the categorical atoms. Other representations learn values in those even units.
+    """
 
     offsets: Tensor
 
-    def __init__(self, level: Level, offsets: Tensor) -> None:
+    def __init__(self, level: Level, offsets: Tensor, scale: float) -> None:
         super().__init__()
-        self.level = level
+        self.level, self.scale = level, scale
         self.register_buffer("offsets", offsets)
 
-    def forward(self, observations: Tensor) -> Tensor:
-        """[rows or 1, atoms]."""
-        values: Tensor = self.level(observations) + self.offsets
-        return values
+    def to_units(self, residuals: Tensor) -> Tensor:
+        """A rising map keeps quantiles, and brings a far disaster within a few gradient steps."""
+        scaled = residuals.clamp(self.offsets[0], self.offsets[-1]) / self.scale
+        # asinh, which torch computes ten times more slowly.
+        return (scaled.abs() + (scaled.square() + 1).sqrt()).log().copysign(scaled)
 
-    def project(self, returns: Returns) -> Tensor:
-        residuals = returns.values - self.level(returns.observations)
-        return project(residuals, returns.probabilities, self.offsets)
+    def from_units(self, units: Tensor) -> Tensor:
+        growth = units.clamp(-MOST_UNITS, MOST_UNITS).exp()
+        residuals = self.scale / 2 * (growth - growth.reciprocal())
+        return residuals.clamp(self.offsets[0], self.offsets[-1])
+
+    def stretched_to(self, other: "Support") -> "Support | None":
+        """This level and scale with the other's reach, if the two are much alike."""
+        shift = other.level.constant - self.level.constant
+        alike = (
+            self.level.weights.equal(other.level.weights)
+            and abs(shift) < self.scale
+            and 1 / MOVE_GAIN < other.scale / self.scale < MOVE_GAIN
+        )
+        return Support(self.level, other.offsets + shift, self.scale) if alike else None
 
     def state(self) -> State:
-        return {"level": self.level.state(), "offsets": self.offsets}
+        return {"level": self.level.state(), "offsets": self.offsets, "scale": self.scale}
 
     def restored(self, state: State) -> "Support":
         """Another, on this one's device."""
-        return Support(Level.restored(state["level"]), state["offsets"]).to(self.offsets.device)
+        # A checkpoint with no scale is of a categorical critic, to which it makes no difference.
+        parts = Level.restored(state["level"]), state["offsets"], state.get("scale", 1.0)
+        return Support(*parts).to(self.offsets.device)
 
 
 @dataclass(frozen=True)
@@ -120,7 +140,7 @@ class Extent:
         # The centre goes into the level, so that float32 keeps the offsets apart.
         level = deepcopy(self.level)
         level.constant += centre
-        return Support(level, (self.scale * even.sinh()).float())
+        return Support(level, (self.scale * even.sinh()).float(), self.scale)
 
     def fits(self, support: Support, possible: Range) -> bool:
         first, last = self._offsets_of(support)[[0, -1]].tolist()

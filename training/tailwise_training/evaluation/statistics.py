@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import stats
 
+from tailwise import risk
 from tailwise.decisions import Distribution, Doubles, Floats
 from tailwise.objectives import ChanceAbove, CVaR, Objective, UpperCVaR, VaR
 from tailwise.results import Estimate
@@ -15,6 +16,8 @@ RESAMPLES = 1000
 # Resamples beyond each end of an interval.
 FEWEST_OUTSIDE = 10
 RANK_DRAWS = 16
+# In deviations. Quantiles gather about a likely return, and those this near count as one atom.
+SAME_ATOM = 0.02
 # With fewer episodes in the part that an objective looks at, an interval would mislead.
 FEWEST_IN_TAIL = 20
 
@@ -80,9 +83,13 @@ def ranks(
     below = (values[:, 1:-1] <= returns).sum(1, keepdims=True)
     lower, upper = values[rows, below], values[rows, below + 1]
     atoms = below + (returns - lower > sides * (upper - lower))
-    cumulative = probabilities.cumsum(1, dtype=np.float64)
-    reached = cumulative[rows, atoms] - places * probabilities[rows, atoms]
-    return np.asarray(reached / cumulative[:, -1:])
+    apart = values[:, None] - values[rows, atoms][..., None]
+    near = SAME_ATOM * np.sqrt(risk.variance(values, probabilities))[:, None, None]
+    shares = probabilities / probabilities.sum(1, keepdims=True, dtype=np.float64)
+    under, within = (
+        (side * shares[:, None]).sum(-1) for side in (apart < -near, abs(apart) <= near)
+    )
+    return np.asarray(under + (1 - places) * within)
 
 
 def _scorer(objective: Objective, returns: Doubles) -> Callable[[Doubles], float]:

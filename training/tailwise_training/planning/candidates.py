@@ -7,6 +7,7 @@ from tailwise.planning import Utility
 from tailwise.spaces import ActionSpace, Box, Space
 from tailwise_training.agents import Served
 from tailwise_training.agents.proposer import Proposer
+from tailwise_training.distributions.atoms import Atoms
 
 PROPOSALS = 9
 DRAWS = 12
@@ -24,10 +25,10 @@ class Candidates(nn.Module):
     def forward(self, observations: Tensor) -> Tensor | None:
         return None
 
-    def expect(self, observations: Tensor, actions: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The critic's probabilities, and their means above its level."""
-        probabilities = self.agent.critic.probabilities(observations, actions)
-        return probabilities, probabilities @ self.agent.critic.support.offsets
+    def expect(self, observations: Tensor, actions: Tensor | None) -> tuple[Atoms, Tensor]:
+        """The critic's distributions and their means, above its level."""
+        atoms = self.agent.critic.expect(observations, actions)
+        return atoms, atoms.means()
 
 
 class Proposals(Candidates):
@@ -45,10 +46,10 @@ class Proposals(Candidates):
             [self.agent.for_mean(observations)[:, None], self.proposer(observations)], 1
         )
 
-    def expect(self, observations: Tensor, actions: Tensor | None) -> tuple[Tensor, Tensor]:
-        probabilities, means = super().expect(observations, actions)
+    def expect(self, observations: Tensor, actions: Tensor | None) -> tuple[Atoms, Tensor]:
+        atoms, means = super().expect(observations, actions)
         # The critic learnt what follows the first, so no other may outrank it for the mean.
-        return probabilities, torch.minimum(means, means[:, :1])
+        return atoms, torch.minimum(means, means[:, :1])
 
     def trials(self, observations: Tensor) -> Tensor:
         """As in DPO, draws from the actor and as many uniform ones."""

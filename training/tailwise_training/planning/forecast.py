@@ -1,19 +1,19 @@
 """The distribution of the return when an action is taken and the plan is followed from there."""
 
+from abc import abstractmethod
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from tailwise.planning import Utility
-from tailwise_training.agents.layers import Linear
+from tailwise_training.distributions.atoms import Atoms
+from tailwise_training.layers import Linear
 from tailwise_training.planning.grid import Grid
 from tailwise_training.planning.plan import FEATURES
 
 # Knots of the two codes of a target. The coarse one lets neighbouring targets learn together.
 COARSE_KNOTS = 17
-# Atoms this many cells from the target also get a logit for that distance.
-NEAR = 24
 HINTS = 6
 _TINY = 1e-6
 
@@ -31,57 +31,48 @@ class Question(NamedTuple):
 
 
 class Forecast(nn.Module):
-    """Logits over the grid's points. `body` is as a plan's."""
+    """Its returns are in cells from the state's origin. `body` is as a plan's."""
 
-    def __init__(self, body: nn.Module, grid: Grid) -> None:
+    def __init__(self, body: nn.Module, grid: Grid, atoms: int) -> None:
         super().__init__()
-        self.body, self.grid = body, grid
+        self.body, self.grid, self.atoms = body, grid, atoms
         self.fine = _TargetCode(len(grid.points))
         self.coarse = _TargetCode(COARSE_KNOTS)
         self.hints = Linear(HINTS, FEATURES)
         self.joint = nn.Sequential(
             nn.LayerNorm(FEATURES), nn.ReLU(), Linear(FEATURES, FEATURES), nn.ReLU()
         )
-        self.head = Linear(FEATURES, len(grid.points))
-        self.near = Linear(FEATURES, 2 * NEAR + 1)
-        self.correction = Linear(FEATURES, 1)
 
-    def forward(self, question: Question) -> Tensor:
-        """[rows, n, points]."""
+    @abstractmethod
+    def forward(self, question: Question) -> Atoms:
+        """[rows, n, atoms]."""
+
+    @abstractmethod
+    def target(self, returns: Atoms) -> Tensor:
+        """What `loss` needs of [rows, n or 1, atoms] distributions."""
+
+    @abstractmethod
+    def loss(self, question: Question, target: Tensor) -> Tensor: ...
+
+    def features(self, question: Question) -> Tensor:
         observations, actions, utilities, targets, curves, means = question
         grid = self.grid
         along = grid.position(targets) / (len(grid.points) - 1)
         targets = targets.clamp(grid.first, grid.last)
-        features = self.joint(
+        features: Tensor = self.joint(
             self.body(observations, actions)[0]
             + self.fine(utilities, along)
             + self.coarse(utilities, along)
             + self.hints(self._hints(targets, curves, means))
         )
-        # A plan piles returns up against its target, wherever on the grid that lies.
-        distances = (grid.points - targets[..., None] + 0.49).floor().clamp(-NEAR, NEAR)
-        places = (distances + NEAR).long().expand(-1, features.shape[1], -1)
-        logits = self.head(features) + self.near(features).gather(-1, places)
-        short = (distances < (utilities == Utility.MISS)[..., None]).float()
-        shift = self._shift(features, logits, short, utilities, curves)
-        shifted: Tensor = logits + shift[..., None] * short
-        return shifted
+        return features
 
-    def _shift(
-        self, features: Tensor, logits: Tensor, short: Tensor, utilities: Tensor, curves: Tensor
-    ) -> Tensor:
-        """Sets the odds of falling short to the plan's own figure, times a learnt correction.
-
-        A softmax leaves a trace of mass everywhere, and over many steps that adds up to a tail.
-        """
-        shortfall, miss, *_ = curves.unbind(-1)
+    def planned_odds(self, question: Question) -> Tensor:
+        """Of falling short, from the plan's chance of a miss or the size of its shortfall."""
+        shortfall, miss, *_ = question.curves.unbind(-1)
         chance = miss.clamp(_TINY, 1 - _TINY)
         size = (shortfall / self.grid.spread).clamp(min=_TINY)
-        odds = torch.where(utilities == Utility.MISS, chance / (1 - chance), size)
-        masses = logits.softmax(-1)
-        below, above = ((masses * side).sum(-1) + 1e-12 for side in (short, 1 - short))
-        shift = (odds * above / below).log() + self.correction(features)[..., 0]
-        return torch.where(utilities == Utility.SQUARE, 0, shift)
+        return torch.where(question.utilities == Utility.MISS, chance / (1 - chance), size)
 
     def _hints(self, targets: Tensor, curves: Tensor, means: Tensor) -> Tensor:
         shortfall, miss, mean, variance = curves.unbind(-1)

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from tailwise.planning import Utility
-from tailwise_training.agents.critic import DISTANCE_WEIGHT, best_allowed
+from tailwise_training.agents.critic import best_allowed
 from tailwise_training.agents.critic_learner import RECENT_POLYAK
 from tailwise_training.agents.optimiser import Lagging, Optimiser
-from tailwise_training.distributions import categorical
+from tailwise_training.distributions.atoms import Atoms
 from tailwise_training.distributions.limits import Limits
 from tailwise_training.planning.curves import best_actions, next_targets, read
 from tailwise_training.planning.forecast import Forecast, Question
-from tailwise_training.planning.grid import Grid
 from tailwise_training.planning.planner import Planner
 from tailwise_training.planning.pool import distinct_rows
 from tailwise_training.replay import Replay, Transitions
@@ -49,30 +48,34 @@ def learn_forecast(
 ) -> Iterator[Tensor]:
     """Yields the loss of each update."""
     recent = Lagging(forecast)
-    optimiser, grid = Optimiser(forecast, rate), planner.grid
+    optimiser = Optimiser(forecast, rate)
     # A small replay is gone through many times anyway, so a survey may serve several draws.
     uses = min(max(updates * batch_size // (2 * len(replay)), 1), MOST_USES)
-    lessons = _lessons(planner, replay, batch_size, uses)
+    lessons = _lessons(forecast, planner, replay, batch_size, uses)
     for update, lesson in enumerate(islice(lessons, updates)):
-        later = grid.points
+        later: Atoms = recent.network(lesson.later)
+        values = later.by_action()
         if limits:
-            later = later.clamp(*planner.limits(limits, lesson.later.observations))
-        values = lesson.gains + lesson.discounts * later
-        wanted = _project(grid, values, recent.network(lesson.later).softmax(-1))
+            bounds = planner.limits(limits, lesson.later.observations)
+            values = values.clamp(*(bound[..., None] for bound in bounds))
+        values = lesson.gains[..., None] + lesson.discounts[..., None] * values
+        wanted = forecast.target(Atoms(values, later.probabilities))
         wanted = torch.where(lesson.settled[..., None], lesson.neutral, wanted)
-        loss = categorical.loss(forecast(lesson.now), wanted, DISTANCE_WEIGHT)
+        loss = forecast.loss(lesson.now, wanted)
         yield optimiser.step(loss, update / updates)
         recent.follow(RECENT_POLYAK)
 
 
-def _lessons(planner: Planner, replay: Replay, each: int, uses: int) -> Iterator[Lesson]:
+def _lessons(
+    forecast: Forecast, planner: Planner, replay: Replay, each: int, uses: int
+) -> Iterator[Lesson]:
     """Prepared many at a time, so that a state that repeats is surveyed once."""
     parts = max(each // planner.part_rows, 1)
     rows = max(replay.affordable(planner.part_rows) // each, 1) * each
     while True:
         drawn = replay.draw_rows(-(-rows // uses)).repeat(uses)[:rows]
         batches = replay.select(drawn).split(-(-rows // parts))
-        prepared = zip(*(_prepare(planner, batch) for batch in batches), strict=True)
+        prepared = zip(*(_prepare(forecast, planner, batch) for batch in batches), strict=True)
         columns = (torch.cat(column).split(each) for column in prepared)
         size = len(Question._fields)
         for flat in zip(*columns, strict=True):
@@ -82,9 +85,9 @@ def _lessons(planner: Planner, replay: Replay, each: int, uses: int) -> Iterator
 
 
 @torch.no_grad()
-def _prepare(planner: Planner, batch: Transitions) -> tuple[Any, ...]:
+def _prepare(forecast: Forecast, planner: Planner, batch: Transitions) -> tuple[Any, ...]:
     """The columns of a Lesson, with its questions spelt out."""
-    grid, after = planner.grid, batch.next_observation
+    after = batch.next_observation
     now = _questions(planner, batch)
     rows, places = distinct_rows(after)
     outlook = planner.survey(after[rows]).select(places)
@@ -96,8 +99,8 @@ def _prepare(planner: Planner, batch: Transitions) -> tuple[Any, ...]:
     curves = torch.stack([curve.gather(1, best[:, None])[:, 0] for curve in choice.curves], -1)
     actions, means = outlook.actions[rows, best], outlook.means[rows, best]
     later = Question(after, actions, now.utilities, targets, curves, means)
-    for_mean = outlook.probabilities_of(best_allowed(outlook.means, batch.next_mask))
-    neutral = _project(grid, gains + discounts * outlook.atoms, for_mean)
+    values, probabilities = planner.neutral(outlook, batch.next_mask)
+    neutral = forecast.target(Atoms((gains + discounts * values)[:, None], probabilities[:, None]))
     return *now, *later, gains, discounts, choice.settled, neutral
 
 
@@ -121,9 +124,3 @@ def _questions(planner: Planner, batch: Transitions) -> Question:
     curves = torch.stack(read(grid, taken.curves, targets), -1)[:, 0]
     means = taken.means.expand_as(targets)
     return Question(batch.observation, actions, utilities, targets, curves, means)
-
-
-def _project(grid: Grid, values: Tensor, probabilities: Tensor) -> Tensor:
-    """[rows, m] values with [rows, n, m] probabilities, onto the grid's points."""
-    below, share = (part[:, None].expand_as(probabilities) for part in grid.bracket(values))
-    return categorical.spread(probabilities, below, share, len(grid.points))

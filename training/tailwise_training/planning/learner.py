@@ -20,11 +20,15 @@ from tailwise_training.planning.explorer import PLANNED, Explorer
 from tailwise_training.planning.forecast import Forecast
 from tailwise_training.planning.forecasting import learn_forecast
 from tailwise_training.planning.grid import Grid
+from tailwise_training.planning.grid_forecast import GridForecast
 from tailwise_training.planning.plan import FEATURES, Plan
 from tailwise_training.planning.planner import Planner
 from tailwise_training.planning.pool import Pool, distinct_rows
 from tailwise_training.planning.served import ServedPlan
+from tailwise_training.planning.split_forecast import SplitForecast
 from tailwise_training.replay import Replay, Transitions
+from tailwise_training.representations import Representation
+from tailwise_training.representations.categorical import Categorical
 from tailwise_training.settings import Settings
 
 # The plan takes a higher rate than the critic.
@@ -90,7 +94,7 @@ class PlanLearner:
         """Learn the forecast of the plan as it will be served: beside this copy of the agent."""
         planner, settings = self.online, self._settings
         planner.candidates.agent = agent
-        forecast = Forecast(self._make_body(), planner.grid).to(planner.grid.points.device)
+        forecast = self._make_forecast(agent.critic.head).to(planner.grid.points.device)
         critics = settings.total_updates
         updates = math.ceil(min(max(FORECAST_SHARE * critics, SHORT_FORECAST), critics))
         sizes, limits = (updates, settings.scaled(FORECAST_TRANSITIONS)), self._agent.critic.limits
@@ -180,6 +184,12 @@ class PlanLearner:
         self._optimiser = Optimiser(self.online.plan, self._rate)
         self._lagging = Lagging(self.online.plan)
         self._recent = Planner(self.online.candidates, self._lagging.network)
+
+    def _make_forecast(self, like: Representation) -> Forecast:
+        parts = self._make_body(), self.online.grid
+        return (
+            GridForecast(*parts) if isinstance(like, Categorical) else SplitForecast(*parts, like)
+        )
 
     def _make_body(self) -> nn.Module:
         return self._standardised(make_body(*self._spaces, self._settings.hidden, FEATURES))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tailwise import risk
+from tailwise_training.distributions.atoms import Atoms
 from tailwise_training.planning.curves import FARTHEST, SAFE_SHORTFALL, Curves, by_utility
 from tailwise_training.planning.grid import Grid
 
@@ -12,14 +13,11 @@ from tailwise_training.planning.grid import Grid
 CHANCE_MARGIN = 0.04
 BLUR_MARGIN = 1.5
 
-# The values and the probabilities of acting for the mean.
-Neutral = tuple[Tensor, Tensor]
-
 
 def first_targets(
-    grid: Grid, best: Curves, neutral: Neutral, utilities: Tensor, levels: Tensor
+    grid: Grid, best: Curves, neutral: Atoms, utilities: Tensor, levels: Tensor
 ) -> Tensor:
-    """[rows, 1], from the best actions' curves, and α or λ in cells."""
+    """[rows, 1], from the best actions' curves, the return of acting for the mean, and α or λ."""
     best, shares = best.map(lambda curve: curve[:, 0]), levels.clamp(1e-6, 1.0)
     return by_utility(
         utilities,
@@ -35,7 +33,7 @@ def _for_cvar(grid: Grid, shortfall: Tensor, shares: Tensor) -> Tensor:
     return grid.points[scaled.argmax(1, keepdim=True)]
 
 
-def _for_var(grid: Grid, miss: Tensor, neutral: Neutral, shares: Tensor) -> Tensor:
+def _for_var(grid: Grid, miss: Tensor, neutral: Atoms, shares: Tensor) -> Tensor:
     """VaR α exceeds every b with Pr(G ≤ b) < α."""
     margin = torch.minimum(CHANCE_MARGIN * (shares * (1 - shares)).sqrt(), shares / 2)
     missed = (miss >= shares - margin).float().cumsum(1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from tailwise_training.agents.layers import Linear
+from tailwise_training.layers import Linear
 from tailwise_training.planning.curves import Curves
 from tailwise_training.planning.grid import Grid
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from tailwise.planning import Utility
 from tailwise_training.agents.critic import best_allowed
+from tailwise_training.distributions.atoms import Atoms
 from tailwise_training.distributions.limits import Limits
 from tailwise_training.planning.candidates import Candidates
 from tailwise_training.planning.curves import (
@@ -33,22 +34,16 @@ class Outlook(NamedTuple):
     origins: Tensor
     # [rows, candidates], or [rows, candidates, dimensions] for a Box.
     actions: Tensor
-    # The critic's, for acting for the mean afterwards.
-    atoms: Tensor
-    probabilities: Tensor
+    # The critic's, for acting for the mean afterwards. Its atoms are as it gives them.
+    levels: Tensor
     means: Tensor
+    atoms: Atoms
     curves: Curves
 
     def select(self, rows: Tensor) -> "Outlook":
-        origins, actions, atoms, probabilities, means = (column[rows] for column in self[:-1])
-        return Outlook(
-            origins, actions, atoms, probabilities, means, self.curves.map(lambda c: c[rows])
-        )
-
-    def probabilities_of(self, candidates: Tensor) -> Tensor:
-        """Of one candidate a row, [rows, 1, atoms]."""
-        index = candidates[:, None, None].expand(-1, 1, self.atoms.shape[1])
-        return self.probabilities.gather(1, index)
+        origins, actions, levels, means = (column[rows] for column in self[:-2])
+        atoms, curves = self.atoms.map(lambda a: a[rows]), self.curves.map(lambda c: c[rows])
+        return Outlook(origins, actions, levels, means, atoms, curves)
 
 
 class Choice(NamedTuple):
@@ -68,15 +63,21 @@ class Planner(nn.Module):
     def survey(self, observations: Tensor, actions: Tensor | None = None) -> Outlook:
         """Of the candidates, unless other actions are given."""
         actions = self.candidates(observations) if actions is None else actions
-        probabilities, means = self.candidates.expect(observations, actions)
+        atoms, means = self.candidates.expect(observations, actions)
         origins = self.grid.origin(observations) + torch.zeros_like(means[:, :1])
         support, cell = self.candidates.agent.critic.support, self.grid.cell
         levels = support.level(observations) / cell - origins
-        atoms, means = levels + support.offsets / cell, levels + means / cell
+        means = levels + means / cell
         curves = self.plan(observations, actions)
         if actions is None:
             actions = torch.arange(means.shape[1], device=means.device).expand_as(means)
-        return Outlook(origins, actions, atoms, probabilities, means, curves)
+        return Outlook(origins, actions, levels, means, atoms, curves)
+
+    def neutral(self, outlook: Outlook, masks: Tensor | None) -> Atoms:
+        """The return of acting for the mean, in cells, [rows, atoms]."""
+        offsets, probabilities = outlook.atoms.of(best_allowed(outlook.means, masks))
+        values = outlook.levels + offsets / self.grid.cell
+        return Atoms(values, probabilities.expand_as(values))
 
     def gains(self, batch: Transitions) -> Tensor:
         """Each reward in cells, counting the move from one state's origin to the next's."""
@@ -96,7 +97,7 @@ class Planner(nn.Module):
         grid = self.grid
         best = of_best_actions(grid, outlook.curves, outlook.means, masks)
         levels = torch.where(utilities == Utility.SQUARE, levels * grid.cell, levels)
-        neutral = outlook.atoms, outlook.probabilities_of(best_allowed(outlook.means, masks))[:, 0]
+        neutral = self.neutral(outlook, masks)
         return (first_targets(grid, best, neutral, utilities, levels) + outlook.origins) * grid.cell
 
     def in_cells(self, outlook: Outlook, utilities: Tensor, targets: Tensor) -> Tensor:

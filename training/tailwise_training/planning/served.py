@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from tailwise.planning import Utility
 from tailwise.spaces import ActionSpace, Box
+from tailwise_training.distributions.atoms import Atoms
 from tailwise_training.environments.spaces import to_bounds
 from tailwise_training.planning.forecast import Forecast, Question
 from tailwise_training.planning.planner import Planner
@@ -18,8 +19,7 @@ class ServedPlan(nn.Module):
             torch.tensor([actions.low, actions.high]) if isinstance(actions, Box) else None
         )
         self.cell = torch.tensor([planner.grid.cell], dtype=torch.float64)
-        support = planner.candidates.agent.critic.support
-        self.atoms = max(len(planner.grid.points), len(support.offsets))
+        self.atoms = max(forecast.atoms, planner.candidates.agent.critic.head.atoms)
 
     def forward(
         self,
@@ -29,7 +29,7 @@ class ServedPlan(nn.Module):
         targets: Tensor,
         masks: Tensor,
     ) -> tuple[Tensor, ...]:
-        planner, grid = self.planner, self.planner.grid
+        planner = self.planner
         outlook = planner.survey(observations)
         targets = torch.where(levels > 0, planner.open(outlook, utilities, levels, masks), targets)
         cells = planner.in_cells(outlook, utilities, targets)
@@ -37,12 +37,11 @@ class ServedPlan(nn.Module):
         actions = None if self.bounds is None else outlook.actions
         curves = torch.cat(choice.curves, -1)
         question = Question(observations, actions, utilities, cells, curves, outlook.means)
+        forecast: Atoms = self.forecast(question)
         # In double, so that 21 cells of 1/7 come out as exactly 3.
-        atoms = ((outlook.origins + grid.points).double() * self.cell).float()
-        planned = self._padded(atoms, self.forecast(question).softmax(-1))
-        neutral = self._padded(
-            planner.candidates.agent.critic.support(observations), outlook.probabilities
-        )
+        values = ((outlook.origins[..., None] + forecast.by_action()).double() * self.cell).float()
+        planned = self._padded(values, forecast.probabilities)
+        neutral = self._padded(*planner.candidates.agent.critic.served(observations, outlook.atoms))
         values, probabilities = (
             torch.where(choice.settled[..., None], *pair)
             for pair in zip(neutral, planned, strict=True)
@@ -63,9 +62,9 @@ class ServedPlan(nn.Module):
 
     def _padded(self, values: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         """Atoms with no mass on top, so that the rows of a batch are all as long."""
-        extra = self.atoms - values.shape[1]
+        extra = self.atoms - values.shape[-1]
         if extra:
-            top, gap = values[:, -1:], values[:, -1:] - values[:, -2:-1]
-            values = torch.cat([values, top + gap * torch.arange(1, extra + 1)], 1)
+            top, gap = values[..., -1:], values[..., -1:] - values[..., -2:-1]
+            values = torch.cat([values, top + gap * torch.arange(1, extra + 1)], -1)
             probabilities = nn.functional.pad(probabilities, (0, extra))
-        return values[:, None], probabilities
+        return values, probabilities

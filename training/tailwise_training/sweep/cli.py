@@ -11,9 +11,9 @@ import click
 from tailwise.cli.options import Number
 from tailwise.errors import FailedPrecondition, InvalidArgument
 from tailwise_training.config import merged_settings
+from tailwise_training.kinds import SETTINGS
 from tailwise_training.options import given_flags, training_options
 from tailwise_training.reading import by_name, read_config, read_pairs
-from tailwise_training.settings import SETTINGS
 from tailwise_training.sweep.search import candidates, seeds_of
 
 

@@ -10,8 +10,8 @@ from tailwise.registry import Registry
 from tailwise_training.config import Given
 from tailwise_training.environments import Source
 from tailwise_training.evaluation.statistics import episodes_needed
+from tailwise_training.kinds import SETTINGS
 from tailwise_training.pipeline import check_free, written
-from tailwise_training.settings import SETTINGS
 from tailwise_training.stopping import Stop
 from tailwise_training.sweep.ranking import Ranking, ranked
 from tailwise_training.sweep.trial import Contest, Outcome

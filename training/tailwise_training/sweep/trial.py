@@ -19,7 +19,7 @@ from tailwise_training.evaluation import statistics
 from tailwise_training.evaluation.runs import trials_for
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.job import Job
-from tailwise_training.settings import SETTINGS
+from tailwise_training.kinds import SETTINGS
 from tailwise_training.training import Training, open_training
 
 # Apart from the seeds of `evaluate` and `promote`, so that those can check the winner afresh.

@@ -1,4 +1,4 @@
-"""C51 (Bellemare, Dabney and Munos, 2017), for Discrete and MultiDiscrete actions."""
+"""Chooses Discrete and MultiDiscrete actions, as DQN does: the critic weighs them all."""
 
 import torch
 from torch import Tensor, nn
@@ -6,31 +6,37 @@ from torch import Tensor, nn
 from tailwise.spaces import Choices, Space
 from tailwise_training.agents import Served
 from tailwise_training.agents.bodies import make_body
-from tailwise_training.agents.critic import FEATURES, Critic
+from tailwise_training.agents.critic import FEATURES, Critic, best_allowed
 from tailwise_training.agents.critic_learner import CriticLearner
 from tailwise_training.archive import State
 from tailwise_training.replay import Transitions
-from tailwise_training.settings import C51Settings
+from tailwise_training.representations import Representation
+from tailwise_training.settings import Settings
 
 
-class ServedC51(Served):
+class ServedGreedy(Served):
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        return self.critic.support(observations)[:, None], self.critic.probabilities(observations)
+        return self.critic.served(observations, self.critic.expect(observations))
 
     def for_mean(self, observations: Tensor, masks: Tensor | None = None) -> Tensor:
-        return self.critic.best_for_mean(self.critic.probabilities(observations), masks)
+        return best_allowed(self.critic.expect(observations).means(), masks)
 
 
-class C51:
+class Greedy:
     explores_greedily = True
 
     def __init__(
-        self, observations: Space, actions: Choices, settings: C51Settings, device: torch.device
+        self,
+        representation: type[Representation],
+        observations: Space,
+        actions: Choices,
+        settings: Settings,
+        device: torch.device,
     ) -> None:
         body = make_body(observations, actions, settings.hidden, FEATURES)
-        critic = Critic(body, settings.atoms).to(device)
+        critic = Critic(body, representation, settings.atoms).to(device)
         self.critic = CriticLearner(critic, lambda observations: None, settings)
-        self._served = ServedC51(critic)
+        self._served = ServedGreedy(critic)
 
     @property
     def networks(self) -> list[nn.Module]:

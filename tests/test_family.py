@@ -1,0 +1,114 @@
+"""Every agent, from its environment to a served decision."""
+
+import gymnasium
+import numpy as np
+import pytest
+from benchmarks.processes import serving
+from benchmarks.variants import Variant, with_rewards
+
+from tailwise import ChanceAbove, Client, CVaR, Mean, MeanVariance, TailwiseError, UpperCVaR, VaR
+from tailwise.policy import LocalPolicy
+from tailwise.probing import probe
+from tailwise_training.agents.assembly import REPRESENTATIONS
+from tailwise_training.config import given_settings
+from tailwise_training.evaluation.statistics import wasserstein
+from tailwise_training.kinds import KINDS
+from tailwise_training.tasks.solver import episode_returns, exact_returns, neutral_rule
+from tailwise_training.tasks.tabular import TABULAR_TASKS
+from tests.training import learn, opened, train
+
+OBJECTIVES = Mean(), CVaR(0.01), VaR(0.1), MeanVariance(0.2), UpperCVaR(0.9), ChanceAbove(3)
+SECOND_CHANCE, SPREAD = TABULAR_TASKS["SecondChance"], 4.47
+SMALL = {"gamma": 1, "hidden": 32, "batch_size": 128}
+FOR_CHOICES = [name for name, kind in KINDS.items() if kind.for_choices and name != "c51"]
+
+
+def mostly_long(names, quick):
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.long) for name in names]
+
+
+def with_a_plan(agent):
+    given = SMALL | {"steps": 16_000, "atoms": 40, "episode_risk": True, "learning_rate": 3e-3}
+    return train(agent, "tailwise/SecondChance-v0", **given)
+
+
+@pytest.mark.parametrize("agent", mostly_long(FOR_CHOICES, quick=["qr-dqn"]))
+def test_it_learns_both_scopes_and_forecasts_them(agent):
+    policy = LocalPolicy(with_a_plan(agent), "learnt", "1")
+    probe(policy)
+    assert [policy.act([1, 1], objective).action for objective in (Mean(), CVaR(0.25))] == [1, 0]
+    truth = exact_returns(SECOND_CHANCE, neutral_rule(SECOND_CHANCE))
+    assert wasserstein(policy.act([0, 0]).distribution, *truth) < 0.15 * SPREAD
+    for objective, best, error in (CVaR(0.5), 1.5, 0.4), (ChanceAbove(4.5), 0.75, 0.05):
+        assert objective.score(*episode_returns(SECOND_CHANCE, policy, objective)) == best
+        assert policy.episode(objective).act([0, 0]).score == pytest.approx(best, abs=error)
+
+
+@pytest.mark.parametrize("agent", mostly_long(FOR_CHOICES, quick=["qr-dqn"]))
+def test_every_objective_gets_one_answer_alone_in_a_batch_and_over_grpc(agent, tmp_path):
+    (bundle := with_a_plan(agent)).write(tmp_path / "model" / "1")
+    local = LocalPolicy(bundle, "model", "1")
+    with serving(tmp_path) as server, Client(server.address) as client:
+        remote = client.policy()
+        batch = remote.act_batch([[1, 1]] * len(OBJECTIVES), OBJECTIVES)
+        for objective, row in zip(OBJECTIVES, batch, strict=True):
+            first, again = (remote.act([1, 1], objective, with_alternatives=True) for _ in range(2))
+            assert np.array_equal(first.distribution.values, again.distribution.values)
+            assert first.score == max(o.distribution.score(objective) for o in first.alternatives)
+            assert all((np.diff(o.distribution.values) >= 0).all() for o in first.alternatives)
+            for other in row, local.act([1, 1], objective):
+                assert (other.action, other.score) == pytest.approx(
+                    (first.action, first.score), abs=1e-4
+                )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("times", "plus"), [(1e6, 0), (1e-6, 0), (1, -10_000), (0, 0)])
+def test_quantiles_are_learnt_at_any_scale(times, plus):
+    task, env_id = with_rewards(SECOND_CHANCE, times, plus), f"Quantiles{times:f}x{-plus}-v0"
+    gymnasium.register(env_id, Variant(task).make)
+    forecast = learn("qr-dqn", env_id, steps=16_000, **SMALL).act([0, 0]).distribution
+    truth = exact_returns(task, neutral_rule(task))
+    assert wasserstein(forecast, *truth) < 0.1 * SPREAD * times + 1e-12
+
+
+@pytest.mark.long
+def test_quantiles_reach_returns_that_the_warm_up_never_saw():
+    policy = learn("qr-dqn", "tests.environments:LateJackpot-v0", gamma=1, warmup=1, envs=4)
+    assert policy.act([0, 0], CVaR(0.1)).score == pytest.approx(100, abs=8)
+
+
+@pytest.mark.parametrize(
+    ("agent", "given"),
+    [
+        ("d4pg", {}),
+        *(pytest.param(name, {}, marks=pytest.mark.long) for name in ("sdpg", "vdgl")),
+        *(
+            pytest.param("dpo", {"critic": name, "atoms": 50}, marks=pytest.mark.long, id=name)
+            for name in REPRESENTATIONS
+        ),
+    ],
+)
+def test_a_box_agent_proposes_the_careful_action_too(agent, given):
+    steps = 9_600 if agent == "d4pg" else 24_000
+    policy = learn(agent, "tailwise/TwoPeaks-v0", gamma=1, steps=steps, **given)
+    probe(policy)
+    actions = [policy.act([0, 0], objective).action.item() for objective in (Mean(), CVaR(0.25))]
+    assert actions == pytest.approx([0.6, -0.6], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("agent", "env_id", "right"),
+    [("iqn", "Pendulum-v1", "dpo --critic iqn"), ("d4pg", "CartPole-v1", "c51")],
+)
+def test_the_wrong_sort_of_actions_is_refused_with_an_agent_that_takes_them(agent, env_id, right):
+    with (
+        pytest.raises(TailwiseError, match=f"tailwise train {right} {env_id}"),
+        opened(agent, env_id),
+    ):
+        pass
+
+
+def test_agents_share_presets_less_the_settings_that_they_lack():
+    dpo, d4pg = (given_settings(agent, None, {"preset": "pendulum"}) for agent in ("dpo", "d4pg"))
+    assert d4pg | {"samples": 8} == dpo != d4pg

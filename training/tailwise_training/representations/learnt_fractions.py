@@ -1,0 +1,60 @@
+"""FQF (Yang et al., 2019): an implicit network, at fractions proposed for each state and action."""
+
+import math
+
+from torch import Tensor
+
+from tailwise_training.distributions import quantiles
+from tailwise_training.distributions.atoms import Atoms
+from tailwise_training.distributions.support import Support
+from tailwise_training.layers import quiet_linear
+from tailwise_training.representations.implicit import Implicit
+
+# The fractions move more slowly than the values, which must follow them.
+PROPOSAL_RATE = 0.1
+# No share grows or shrinks more than this many times, so none collapses.
+MOST_CHANGE = 3.0
+
+
+class LearntFractions(Implicit):
+    def __init__(self, width: int, atoms: int) -> None:
+        super().__init__(width, atoms)
+        self.proposal = quiet_linear(width, atoms)
+
+    def forward(self, features: Tensor, support: Support) -> Atoms:
+        middles, widths = self._shares(features)
+        units = _between(self.at(features, self.positions), middles)
+        return Atoms(self.ascending(units, support), quantiles.masses(middles, widths))
+
+    def loss(self, features: Tensor, target: Tensor) -> Tensor:
+        """W₁ is least where each edge τᵢ is the CDF midway between the atoms on either side.
+
+        That is the paper's proposition 1. It asks the network's own quantile function, which is
+        never trained at an edge. The target knows how rare a disaster really is.
+        """
+        returns = target.chunk(2, -1)
+        middles, widths = self._shares(features.detach())
+        units = _between(self.at(features, self.positions), middles.detach())
+        edges, midway = (middles + widths / 2)[..., :-1], (units[..., 1:] + units[..., :-1]) / 2
+        short = quantiles.misses(midway, edges, *returns) * (units.diff().abs())
+        proposal_loss = quantiles.pushed(quantiles.fractions(edges), -short)
+        return quantiles.loss(units, middles.detach(), *returns) + proposal_loss
+
+    def _shares(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The middle and the width of each atom's share, as positions."""
+        logits = math.log(MOST_CHANGE) * (
+            2 * (PROPOSAL_RATE * self.proposal(features)).sigmoid() - 1
+        )
+        widths = logits.softmax(-1)
+        return widths.cumsum(-1) - widths / 2, widths
+
+
+def _between(curve: Tensor, positions: Tensor) -> Tensor:
+    """A straight line through the two nearest of a curve's evenly spaced points.
+
+    Embedding each row's own fractions would cost as many times more as there are cosines.
+    """
+    places = positions * curve.shape[-1] - 0.5
+    below = places.clamp(0, curve.shape[-1] - 2).long()
+    lower, upper = curve.gather(-1, below), curve.gather(-1, below + 1)
+    return lower + (places - below) * (upper - lower)
