@@ -66,6 +66,7 @@ benchmark: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
 	-$(BIN)/python -m benchmarks.latency
 	-$(BIN)/python -m benchmarks.workers
+	-$(BIN)/python -m benchmarks.tails --plot docs/tails.svg
 	$(BIN)/python -m benchmarks.learning
 
 benchmark-training: install

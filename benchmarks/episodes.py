@@ -43,13 +43,15 @@ def tabular_episodes(variant: Variant, policy: Policy) -> Measured:
     best, spread = neutral_moments(task)
     objectives: list[Objective] = [*CVARS, *VARS, *(MeanVariance(a / unit) for a in AVERSIONS)]
     objectives += [ChanceAbove(solver.optimum_value(task, var) - unit / 2) for var in VARS]
-    gains, errors, misses = defaultdict(list), [], []
+    gains, errors, misses, chances = defaultdict(list), [], [], []
     for objective in objectives:
         realised = solver.episode_returns(task, policy, objective, variant.observation_scale)
         first, ours = policy.episode(objective).act([0, 0]), objective.score(*realised)
         errors.append(statistics.wasserstein(first.distribution, *realised) / spread)
         if objective in CVARS:
             misses.append(abs(first.score - ours) / spread)
+        if isinstance(objective, ChanceAbove):
+            chances.append(abs(first.score - ours))
         neutral = solver.neutral_value(task, objective)
         possible = solver.optimum_value(task, objective) - neutral
         if possible > EQUAL * spread:
@@ -66,6 +68,7 @@ def tabular_episodes(variant: Variant, policy: Policy) -> Measured:
         yield f"average gain, {name}", fmean(cells), {"least": GAINS[name][1]}
     yield "episodes' worst forecast error", max(errors), {"most": 0.1}
     yield "episodes' worst CVaR score error", max(misses), {"most": 0.1}
+    yield "episodes' worst error of a chance", max(chances), {}
     safe = ChanceAbove(solver.neutral_value(task, VaR(0.001)) - unit)
     earned = risk.mean(*solver.episode_returns(task, policy, safe, variant.observation_scale))
     yield "mean shortfall with a safe target", (best - earned) / spread, {"most": 0.1}

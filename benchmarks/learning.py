@@ -8,7 +8,7 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import click
 import numpy as np
@@ -27,6 +27,7 @@ from benchmarks.variants import VARIANTS, Variant
 from tailwise import Client, CVaR, Distribution, Mean, Policy, risk
 from tailwise.decisions import Doubles
 from tailwise_training.evaluation.statistics import wasserstein
+from tailwise_training.settings import CriticName
 from tailwise_training.tasks.solver import exact_returns
 from tailwise_training.tasks.tabular import TABULAR_TASKS
 
@@ -75,7 +76,9 @@ def all_states(variant: Variant, policy: Policy) -> Measured:
 
 
 def score(least: float, policy: Policy) -> Measured:
-    yield "undiscounted return", sample(policy, 200, Mean()).totals.mean(), {"least": least}
+    played = sample(policy, 200, Mean())
+    yield "undiscounted return", played.totals.mean(), {"least": least}
+    yield "mean forecast less discounted return", played.forecast.mean - played.returns.mean(), {}
 
 
 def two_peaks(policy: Policy) -> Measured:
@@ -98,11 +101,14 @@ class Case(NamedTuple):
     seconds: float = np.inf
 
 
-def exact_case(env_id: str, variant: Variant) -> Case:
+def exact_case(env_id: str, variant: Variant, agent: str = "c51") -> Case:
     measures = [partial(measure, variant) for measure in (tabular, all_states, tabular_episodes)]
-    return Case(f"c51 {env_id} --gamma 1", [*measures], MOST_SECONDS)
+    return Case(f"{agent} {env_id} --gamma 1", [*measures], MOST_SECONDS)
 
 
+_CRITICS = get_args(CriticName)
+_INVENTORY, _BETTING = (Variant(TABULAR_TASKS[name]) for name in ("Inventory", "Betting"))
+_PENDULUM = "Pendulum-v1 --no-episode-risk"
 CASES = {
     **{name: exact_case(f"tailwise/{name}-v0", Variant(t)) for name, t in TABULAR_TASKS.items()},
     "ContinuousBetting": Case(
@@ -117,6 +123,23 @@ CASES = {
     "Lander": Case("c51 benchmarks.outside:WindyLander-v0", [partial(outside, 1000, False)]),
     "Lake": Case("c51 benchmarks.outside:LongLake-v0", [partial(outside, 2000, True)]),
     **{name: exact_case(f"benchmarks.variants:{name}-v0", v) for name, v in VARIANTS.items()},
+    "Inventory-wq-dqn": exact_case("tailwise/Inventory-v0", _INVENTORY, "wq-dqn"),
+    **{
+        f"Betting-{agent}": exact_case(
+            "tailwise/Betting-v0 --steps 200000 --envs 32", _BETTING, agent
+        )
+        for agent in _CRITICS
+    },
+    **{
+        f"Pendulum-{agent}": Case(f"{agent} {_PENDULUM} --steps 30000", [partial(score, -200)])
+        for agent in ("d4pg", "sdpg", "vdgl")
+    },
+    **{
+        f"Pendulum-dpo-{critic}": Case(
+            f"dpo {_PENDULUM} --preset pendulum --critic {critic}", [partial(score, -200)]
+        )
+        for critic in _CRITICS[1:]
+    },
 }
 
 
@@ -132,10 +155,13 @@ def measured(case: Case, name: str, seed: int, keep: Path | None) -> Measured:
         environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db"}
         out = Path(keep or scratch, f"{name}-{seed}").absolute()
         command = [TAILWISE, "train", *case.arguments.split(), f"--seed={seed}", f"--out={out}"]
+        took = Path(f"{out}.seconds")
         if not out.exists():
             started = time.monotonic()
             subprocess.run(command, cwd=ROOT, env=environment, check=True, capture_output=True)
-            yield "seconds to train", time.monotonic() - started, {"most": case.seconds}
+            took.write_text(str(time.monotonic() - started))
+        if took.exists():
+            yield "seconds to train", float(took.read_text()), {"most": case.seconds}
         with serving(out) as server, Client(server.address) as client:
             for measure in case.measures:
                 yield from measure(client.policy())

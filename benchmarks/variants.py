@@ -41,6 +41,12 @@ def rare_disaster(step: int, state: int, action: int) -> list[Outcome]:
     ][action]
 
 
+def worth_the_risk(step: int, state: int, action: int) -> list[Outcome]:
+    """The last action pays best even with its disaster, so that lies in the served tail."""
+    risky = [Outcome(0.497, -2), Outcome(0.5, 10), Outcome(0.003, -300)]
+    return risky if action == 2 else rare_disaster(step, state, action)
+
+
 _INVENTORY = TABULAR_TASKS["Inventory"]
 VARIANTS = {
     "InventoryTimes1000": Variant(with_rewards(_INVENTORY, times=1000), reward_scale=1000),
@@ -50,6 +56,7 @@ VARIANTS = {
     # Its rewards share no unit.
     "InventoryPlusPi": Variant(with_rewards(_INVENTORY, plus=math.pi)),
     "RareDisaster": Variant(TabularTask(horizon=6, states=1, actions=3, outcomes=rare_disaster)),
+    "WorthTheRisk": Variant(TabularTask(horizon=6, states=1, actions=3, outcomes=worth_the_risk)),
 }
 
 for _name, _variant in VARIANTS.items():

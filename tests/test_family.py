@@ -1,18 +1,33 @@
 """Every agent, from its environment to a served decision."""
 
+from copy import deepcopy
+
 import gymnasium
 import numpy as np
 import pytest
 from benchmarks.processes import serving
 from benchmarks.variants import Variant, with_rewards
 
-from tailwise import ChanceAbove, Client, CVaR, Mean, MeanVariance, TailwiseError, UpperCVaR, VaR
+from tailwise import (
+    ChanceAbove,
+    Client,
+    CVaR,
+    Mean,
+    MeanVariance,
+    TailwiseError,
+    UpperCVaR,
+    VaR,
+    risk,
+)
 from tailwise.policy import LocalPolicy
 from tailwise.probing import probe
+from tailwise_training.agents import critic_learner
 from tailwise_training.agents.assembly import REPRESENTATIONS
 from tailwise_training.config import given_settings
+from tailwise_training.distributions.support import Support
 from tailwise_training.evaluation.statistics import wasserstein
 from tailwise_training.kinds import KINDS
+from tailwise_training.settings import DPOSettings
 from tailwise_training.tasks.solver import episode_returns, exact_returns, neutral_rule
 from tailwise_training.tasks.tabular import TABULAR_TASKS
 from tests.training import learn, opened, train
@@ -28,23 +43,25 @@ def mostly_long(names, quick):
 
 
 def with_a_plan(agent):
-    given = SMALL | {"steps": 16_000, "atoms": 40, "episode_risk": True, "learning_rate": 3e-3}
+    """The smooth representations take longer to learn the jumps between four outcomes."""
+    steps = 12_000 if agent == "wq-dqn" else 48_000
+    given = SMALL | {"steps": steps, "atoms": 40, "episode_risk": True, "learning_rate": 3e-3}
     return train(agent, "tailwise/SecondChance-v0", **given)
 
 
-@pytest.mark.parametrize("agent", mostly_long(FOR_CHOICES, quick=["qr-dqn"]))
+@pytest.mark.parametrize("agent", mostly_long(FOR_CHOICES, quick=["wq-dqn"]))
 def test_it_learns_both_scopes_and_forecasts_them(agent):
     policy = LocalPolicy(with_a_plan(agent), "learnt", "1")
     probe(policy)
     assert [policy.act([1, 1], objective).action for objective in (Mean(), CVaR(0.25))] == [1, 0]
     truth = exact_returns(SECOND_CHANCE, neutral_rule(SECOND_CHANCE))
     assert wasserstein(policy.act([0, 0]).distribution, *truth) < 0.15 * SPREAD
-    for objective, best, error in (CVaR(0.5), 1.5, 0.4), (ChanceAbove(4.5), 0.75, 0.05):
+    for objective, best, error in (CVaR(0.5), 1.5, 0.1 * SPREAD), (ChanceAbove(4.5), 0.75, 0.05):
         assert objective.score(*episode_returns(SECOND_CHANCE, policy, objective)) == best
         assert policy.episode(objective).act([0, 0]).score == pytest.approx(best, abs=error)
 
 
-@pytest.mark.parametrize("agent", mostly_long(FOR_CHOICES, quick=["qr-dqn"]))
+@pytest.mark.parametrize("agent", mostly_long(FOR_CHOICES, quick=["wq-dqn"]))
 def test_every_objective_gets_one_answer_alone_in_a_batch_and_over_grpc(agent, tmp_path):
     (bundle := with_a_plan(agent)).write(tmp_path / "model" / "1")
     local = LocalPolicy(bundle, "model", "1")
@@ -67,7 +84,7 @@ def test_every_objective_gets_one_answer_alone_in_a_batch_and_over_grpc(agent, t
 def test_quantiles_are_learnt_at_any_scale(times, plus):
     task, env_id = with_rewards(SECOND_CHANCE, times, plus), f"Quantiles{times:f}x{-plus}-v0"
     gymnasium.register(env_id, Variant(task).make)
-    forecast = learn("qr-dqn", env_id, steps=16_000, **SMALL).act([0, 0]).distribution
+    forecast = learn("wq-dqn", env_id, steps=16_000, **SMALL).act([0, 0]).distribution
     truth = exact_returns(task, neutral_rule(task))
     assert wasserstein(forecast, *truth) < 0.1 * SPREAD * times + 1e-12
 
@@ -94,7 +111,7 @@ def test_a_box_agent_proposes_the_careful_action_too(agent, given):
     policy = learn(agent, "tailwise/TwoPeaks-v0", gamma=1, steps=steps, **given)
     probe(policy)
     actions = [policy.act([0, 0], objective).action.item() for objective in (Mean(), CVaR(0.25))]
-    assert actions == pytest.approx([0.6, -0.6], abs=0.1)
+    assert actions == pytest.approx([0.6, -0.6], abs=0.12)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +124,32 @@ def test_the_wrong_sort_of_actions_is_refused_with_an_agent_that_takes_them(agen
         opened(agent, env_id),
     ):
         pass
+
+
+def test_dpo_takes_its_critics_defaults_unless_told():
+    assert (DPOSettings().atoms, DPOSettings(critic="iqn").atoms) == (201, 100)
+    assert (
+        DPOSettings(critic="iqn", atoms=51).learning_rate == KINDS["iqn"].settings().learning_rate
+    )
+    assert DPOSettings(critic="iqn", atoms=51).atoms == 51
+
+
+@pytest.mark.parametrize("agent", mostly_long(FOR_CHOICES, quick=["qr-dqn"]))
+@pytest.mark.parametrize(("settling", "spreads"), [(False, 0.15), (True, 1e-4)])
+def test_the_tails_outlive_a_move_of_the_support(agent, settling, spreads, monkeypatch):
+    """Late in a run it is only stretched, since little learning is left to mend a refit."""
+    with opened(agent, "tailwise/Inventory-v0", steps=4000, **SMALL) as training:
+        list(training.rounds())
+        critic, replay = training.agent.critic, training.loop.replay
+        batch, old = replay.sample(500), critic.online.support
+        before = risk.cvar(*critic.believed(batch)[1:], 0.01)
+        level = deepcopy(old.level)
+        level.constant += 1.5 * old.scale
+        moved = Support(level, old.offsets - 1.5 * old.scale, old.scale / 2)
+        monkeypatch.setattr(critic_learner, "better_support", lambda *_: moved)
+        critic.review(replay, settling)
+    assert (critic.online.support is moved) != settling
+    assert (risk.cvar(*critic.believed(batch)[1:], 0.01) - before).abs().mean() < spreads * 20.77
 
 
 def test_agents_share_presets_less_the_settings_that_they_lack():

@@ -22,10 +22,11 @@ CASES = [
     ("c51", "Taxi-v4", {"horizon": 40, "updates": 2, "steps": 500}),
     ("c51", "tests.environments:Depot-v0", {"steps": 400}),
     ("dpo", "tests.environments:Aim-v0", {"steps": 500}),
+    pytest.param("d4pg", "tests.environments:Aim-v0", {"steps": 300}, marks=pytest.mark.long),
     ("sdpg", "tests.environments:Aim-v0", {"steps": 300}),
     *(
         pytest.param(agent, "Taxi-v4", {"steps": 500}, marks=pytest.mark.long)
-        for agent in ("qr-dqn", "iqn", "fqf", "nc-qr-dqn", "ndqfn", "spl-dqn", "vdgl")
+        for agent in ("qr-dqn", "iqn", "fqf", "nc-qr-dqn", "ndqfn", "spl-dqn", "vdgl", "wq-dqn")
     ),
 ]
 

@@ -5,62 +5,64 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from benchmarks.known_tails import POINTS, SHARES, fit, with_disaster
 from scipy import stats
 
-from tailwise import CVaR, Distribution, Mean
+from tailwise import CVaR, Mean, VaR
 from tailwise_training.agents.assembly import REPRESENTATIONS
-from tailwise_training.agents.optimiser import Optimiser
-from tailwise_training.distributions import quantiles
+from tailwise_training.distributions import categorical, quantiles
 from tailwise_training.distributions.atoms import Atoms
 from tailwise_training.distributions.level import Level
-from tailwise_training.distributions.support import UNBOUNDED, Extent, Returns, Support
+from tailwise_training.distributions.support import Support
 from tailwise_training.evaluation.statistics import wasserstein
 from tailwise_training.representations.spline import _bins
 
 CPU = torch.device("cpu")
-POINTS, DRAWS, WIDTH, UPDATES = 20_000, 1000, 32, 1000
-EVEN = (np.arange(POINTS) + 0.5) / POINTS
-# Each is POINTS equally likely values, in order.
+WIDTH = 32
 KNOWN = {
-    "two modes": np.concatenate([mode + 0.3 * stats.norm.ppf(EVEN[::2]) for mode in (-3, 3)]),
-    "rare disaster": np.where(EVEN < 0.005, -100, stats.norm.ppf(EVEN)),
-    "heavy tail": stats.t.ppf(EVEN, df=3),
+    "two modes": np.concatenate([mode + 0.3 * stats.norm.ppf(SHARES[::2]) for mode in (-3, 3)]),
+    "rare disaster": with_disaster(0.01),
+    "heavy tail": stats.t.ppf(SHARES, df=3),
 }
+# Fixed fractions round the disaster's chance, to 0.89% or 1.2%. A softmax leaves a trace far out.
+ALLOWED = {"two modes": 0.12, "rare disaster": 0.2, "heavy tail": 0.25}
 
 each_representation = pytest.mark.parametrize("name", REPRESENTATIONS)
 
 
 @cache
 def fitted(name):
-    """One head learns all three from random samples, as three states of one task."""
-    torch.manual_seed(0)
-    truths = torch.tensor(np.array(list(KNOWN.values())), dtype=torch.float32)
-    features = torch.randn(len(KNOWN), WIDTH).relu()
-    returns = Returns(features, truths, torch.ones_like(truths))
-    support = Extent.measure(Level.flat(CPU), returns).place(201, UNBOUNDED)
-    residuals, masses = truths - support.level.constant, torch.full((3, DRAWS), 1 / DRAWS)
-    head = REPRESENTATIONS[name](WIDTH, 201 if name == "c51" else 100)
-    optimiser = Optimiser(head, 0.02)
-    for update in range(UPDATES):
-        drawn = residuals[:, torch.randint(POINTS, (DRAWS,)).sort().values]
-        target = head.target(Atoms(drawn, masses), support)
-        optimiser.step(head.loss(features, target), update / UPDATES)
-    with torch.no_grad():
-        values, probabilities = torch.broadcast_tensors(*head(features, support))
-    learnt = map(Distribution, values.numpy() + support.level.constant, probabilities.numpy())
-    return dict(zip(KNOWN, learnt, strict=True))
+    return dict(zip(KNOWN, fit(name, list(KNOWN.values()), seed=0), strict=True))
 
 
 @each_representation
 @pytest.mark.parametrize("known", KNOWN)
 def test_the_tail_is_neither_shrunk_nor_swollen(name, known):
-    """Expectiles would put the disaster's CVaR at 0.01, which is −51, near −30."""
     learnt, truth = fitted(name)[known], KNOWN[known]
     for level in 0.01, 0.05, 0.25:
         exact = truth[: round(level * POINTS)].mean()
-        assert learnt.score(CVaR(level)) == pytest.approx(exact, rel=0.15)
+        assert learnt.score(CVaR(level)) == pytest.approx(exact, rel=ALLOWED[known])
     assert learnt.score(Mean()) == pytest.approx(truth.mean(), abs=0.05 * truth.std())
     assert wasserstein(learnt, truth) < 0.06 * truth.std()
+
+
+def test_the_usual_huber_loss_would_fail_that():
+    """With a threshold as wide as the returns, it shrinks the heavy tail's 1% quantile."""
+    truth, guess = torch.tensor(KNOWN["heavy tail"]), torch.linspace(-8, 0, 161)[:, None]
+    errors = truth - guess
+    huber = torch.nn.functional.huber_loss(errors, 0 * errors, reduction="none", delta=20)
+    expectile = guess[((0.01 - (errors < 0).float()).abs() * huber).mean(1).argmin()].item()
+    assert fitted("qr-dqn")["heavy tail"].score(VaR(0.01)) == pytest.approx(-4.54, rel=0.05)
+    assert expectile > 0.85 * -4.54
+
+
+@pytest.mark.parametrize("name", ["c51", "wq-dqn"])
+def test_learnt_probabilities_keep_the_weight_of_a_disaster(name):
+    chances = 0.003, 0.005, 0.01
+    for learnt, chance in zip(
+        fit(name, list(map(with_disaster, chances)), 0), chances, strict=True
+    ):
+        assert learnt.score(Mean()) == pytest.approx(-100 * chance, rel=0.12)
 
 
 @each_representation
@@ -92,6 +94,22 @@ def test_the_quick_loss_has_the_gradient_of_the_pinball_loss_over_all_pairs():
     slow = (pinball / (shares * (1 - shares) + 1e-3)[:, 0]).mean()
     quick = quantiles.loss(guesses, positions, values, weights)
     torch.testing.assert_close(*(torch.autograd.grad(loss, guesses) for loss in (quick, slow)))
+
+
+def test_the_projection_onto_a_row_of_its_own_is_c51s():
+    torch.manual_seed(0)
+    atoms, values, weights = torch.randn(6, 9), torch.randn(6, 13).sort().values, torch.rand(6, 13)
+    rows = zip(values.sinh(), weights, atoms.sort().values.sinh(), strict=True)
+    slow = torch.stack([categorical.project(*row) for row in rows])
+    torch.testing.assert_close(quantiles.projected(atoms, values, weights), slow, atol=1e-4, rtol=0)
+
+
+@each_representation
+def test_a_diverged_network_gives_a_loss_that_says_so(name):
+    support = Support(Level.flat(CPU), torch.linspace(-1, 1, 11), 1.0)
+    head = REPRESENTATIONS[name](WIDTH, 11)
+    target = head.target(Atoms(torch.zeros(4, 11), torch.full((4, 11), 1 / 11)), support)
+    assert head.loss(torch.full((4, WIDTH), torch.nan), target).isnan()
 
 
 def test_the_spline_finds_the_bins_that_a_search_does():

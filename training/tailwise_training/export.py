@@ -165,7 +165,9 @@ def check_against_torch(
             if given.shape != wanted.shape:
                 raise _refusal(f"its {name} have shape {given.shape}, and torch's {wanted.shape}")
             miss = (given - wanted).cumsum(-1) if name == "probabilities" else given - wanted
-            if name in ("costs", "probabilities", "actions"):
+            if name in ("costs", "probabilities", "actions") or (
+                name == "values" and miss.shape[1] > 1
+            ):
                 miss = miss[:, runtime.steady(actions)]
             close = (np.abs(miss) <= _allowed(name, wanted, actions)).reshape(len(miss), -1).all(1)
             if (~close).sum() > math.ceil(apart * size):

@@ -45,6 +45,7 @@ KINDS = {
     "nc-qr-dqn": Kind("Quantiles that cannot cross", QuantileSettings, "nc-qr-dqn"),
     "ndqfn": Kind("Piecewise-linear quantiles", QuantileSettings, "ndqfn"),
     "spl-dqn": Kind("Quantiles on a spline", QuantileSettings, "spl-dqn"),
+    "wq-dqn": Kind("Quantiles with learnt probabilities", QuantileSettings, "wq-dqn"),
     "dpo": Kind("A generative actor, with any critic", DPOSettings, None, None, "dpo"),
     "d4pg": Kind("Probabilities on a grid", ActorSettings, "c51", None, "gradient"),
     "sdpg": Kind("Generated samples", SDPGSettings, "sdpg", for_box="gradient"),

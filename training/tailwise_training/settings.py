@@ -1,14 +1,19 @@
 """Every setting of a training run. Each is also a flag, and a key of the config file."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tailwise.recipes import Arguments, Wrapper
 
 CHECKPOINTS = "tailwise-checkpoints"
+QUANTILES = 100
+# A quantile's gradient does not shrink as it nears its place, so a higher rate jolts the tails.
+QUANTILE_RATE = 1e-3
 
-CriticName = Literal["c51", "qr-dqn", "iqn", "fqf", "nc-qr-dqn", "ndqfn", "spl-dqn", "sdpg", "vdgl"]
+CriticName = Literal[
+    "c51", "qr-dqn", "iqn", "fqf", "nc-qr-dqn", "ndqfn", "spl-dqn", "sdpg", "vdgl", "wq-dqn"
+]
 Vector = Literal["serial", "processes", "native"]
 Weighting = Literal["argmax", "linear", "boltzmann", "uniform"]
 
@@ -89,9 +94,8 @@ class GreedySettings(Settings):
 
 
 class QuantileSettings(GreedySettings):
-    atoms: AtomCount = 100
-    # A quantile's gradient does not shrink as it nears its place, so a higher rate jolts the tails.
-    learning_rate: Rate = 1e-3
+    atoms: AtomCount = QUANTILES
+    learning_rate: Rate = QUANTILE_RATE
 
 
 class ActorSettings(Settings):
@@ -106,16 +110,24 @@ class ActorSettings(Settings):
 
 
 class DPOSettings(ActorSettings):
-    critic: CriticName = Field(default="c51", description="The agent whose representation it has.")
+    critic: CriticName = Field(
+        default="c51", description="Whose representation, atoms and rate it has."
+    )
     samples: int = Field(default=16, ge=2, le=256, description="Actor draws per state (K).")
     weighting: Weighting = Field(default="boltzmann", description="Weights of improving actions.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_the_critic(cls, given: dict[str, Any]) -> dict[str, Any]:
+        own = {"atoms": QUANTILES, "learning_rate": QUANTILE_RATE}
+        return given if given.get("critic", "c51") == "c51" else own | given
 
 
 class SDPGSettings(ActorSettings):
     preset_folders = ("choices", "box")
 
-    atoms: AtomCount = 100
-    learning_rate: Rate = 1e-3
+    atoms: AtomCount = QUANTILES
+    learning_rate: Rate = QUANTILE_RATE
 
 
 class VDGLSettings(QuantileSettings, ActorSettings):

@@ -21,6 +21,7 @@ from tailwise_training.representations.non_crossing import NonCrossing
 from tailwise_training.representations.piecewise_linear import PiecewiseLinear
 from tailwise_training.representations.samples import Samples
 from tailwise_training.representations.spline import Spline
+from tailwise_training.representations.weighed_quantiles import WeighedQuantiles
 from tailwise_training.settings import CriticName
 
 REPRESENTATIONS: dict[CriticName, type[Representation]] = {
@@ -33,6 +34,7 @@ REPRESENTATIONS: dict[CriticName, type[Representation]] = {
     "spl-dqn": Spline,
     "sdpg": Samples,
     "vdgl": Adversarial,
+    "wq-dqn": WeighedQuantiles,
 }
 CHOOSERS: dict[Chooser, Callable[..., Agent]] = {
     "greedy": Greedy,

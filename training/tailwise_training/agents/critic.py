@@ -47,8 +47,11 @@ class Critic(nn.Module):
         residuals = returns.values - self.support.level(returns.observations)
         return self.head.target(Atoms(residuals, returns.probabilities), self.support)
 
-    def loss(self, observations: Tensor, actions: Tensor, target: Tensor) -> Tensor:
-        return self.head.loss(self.body(observations, actions[:, None]), target[:, None])
+    def loss(
+        self, observations: Tensor, actions: Tensor, target: Tensor, copying: bool = False
+    ) -> Tensor:
+        loss = self.head.copying_loss if copying else self.head.loss
+        return loss(self.body(observations, actions[:, None]), target[:, None])
 
 
 def best_allowed(scores: Tensor, masks: Tensor | None = None) -> Tensor:

@@ -69,15 +69,16 @@ class CriticLearner:
             extents.append((Extent.measure(level, returns), returns))
         extent, returns = min(extents, key=lambda pair: pair[0].cost)
         self.online.support = extent.place(self._settings.atoms, self._possible(replay))
-        self._refit(walks, returns)
+        self._refit(walks, returns, copying=False)
 
     def update(self, batch: Transitions) -> Tensor:
         """One step for each `batch_size` rows. Their backups are cheaper together."""
         wanted = self.online.target(self._backup(batch))
         steps = max(len(wanted) // self._settings.batch_size, 1)
         for step in range(steps):
-            rows = (column[step::steps] for column in (batch.observation, batch.action, wanted))
-            loss = self.optimiser.step(self.online.loss(*rows))
+            rows = slice(step, None, steps)
+            loss = self.online.loss(batch.observation[rows], batch.action[rows], wanted[rows])
+            loss = self.optimiser.step(loss)
         self.delayed.follow(1 - (1 - self.polyak) ** steps)
         self.recent.follow(1 - (1 - RECENT_POLYAK) ** steps)
         return loss
@@ -91,14 +92,14 @@ class CriticLearner:
         support = better_support(self.online.support, targets, self._possible(replay), settling)
         if support is None:
             return
-        if stretched := self.online.head.stretched(self.online.support, support):
+        if stretched := self.online.head.stretched(self.online.support, support, settling):
             for critic in self.online, self.delayed.network, self.recent.network:
                 critic.support = stretched
             return
         batch = replay.sample(replay.affordable(min(8 * REVIEW_ROWS, len(replay))))
         believed = self.believed(batch)
         self._move_atoms(support, batch.observation)
-        self._refit(batch, believed)
+        self._refit(batch, believed, copying=True)
 
     def believed(self, batch: Transitions) -> Returns:
         """What the critic expects of these observations and actions."""
@@ -191,15 +192,17 @@ class CriticLearner:
         self.online.head.move(old, support, drift)
         self.online.support = support
 
-    def _refit(self, batch: Transitions, returns: Returns) -> None:
+    def _refit(self, batch: Transitions, returns: Returns, copying: bool) -> None:
         """Teach the critic these returns on its new atoms, and start the copies from it."""
-        optimiser = Optimiser(self.online, self._settings.learning_rate)
+        effort = self.online.head.copying_effort if copying else 1
+        optimiser = Optimiser(self.online, effort * self._settings.learning_rate)
         count = min(REFIT_ROWS, 2 * self._settings.batch_size)
         columns = batch.observation, batch.action, self.online.target(returns)
-        for update in range(REFIT_UPDATES):
+        for update in range(updates := effort * REFIT_UPDATES):
             rows = torch.randint(len(batch.reward), (count,), device=batch.reward.device)
-            loss = self.online.loss(*(column[rows] for column in columns))
-            optimiser.step(loss, update / REFIT_UPDATES)
+            observations, actions, target = (column[rows] for column in columns)
+            loss = self.online.loss(observations, actions, target, copying)
+            optimiser.step(loss, update / updates)
         self._copy()
 
     def _copy(self) -> None:

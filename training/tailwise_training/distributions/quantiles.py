@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from tailwise_training.distributions.support import MOST_UNITS
+
 # It bounds the pull of one outcome on the outermost quantiles.
 _SMALLEST_VARIANCE = 1e-3
 
@@ -26,15 +28,37 @@ def masses(middles: Tensor, widths: Tensor) -> Tensor:
 def misses(quantiles: Tensor, positions: Tensor, values: Tensor, probabilities: Tensor) -> Tensor:
     """(F(θ) − τ) / (τ(1 − τ)), for quantiles θ, [..., n], and a CDF F on ascending values.
 
-    The divisor is the variance of one sample's miss. Without it, the tails are hardly learnt.
+    Without the divisor, the tails are hardly learnt.
     Probabilities that do not sum to 1 weight their distribution by their sum.
     """
-    shape = *quantiles.shape[:-1], -1
-    below = torch.searchsorted(values.expand(shape).contiguous(), quantiles.detach().contiguous())
-    cdf, shares = pad(probabilities.cumsum(-1), (1, 0)).expand(shape), fractions(positions)
-    return (cdf.gather(-1, below) - shares * cdf[..., -1:]) / (
-        shares * (1 - shares) + _SMALLEST_VARIANCE
-    )
+    (cdf,), shares = _sums_below(quantiles.detach(), values, probabilities), fractions(positions)
+    variances = shares * (1 - shares) + _SMALLEST_VARIANCE
+    return (cdf - shares * probabilities.sum(-1, keepdim=True)) / variances
+
+
+def cross_entropy(atoms: Tensor, logs: Tensor, values: Tensor, probabilities: Tensor) -> Tensor:
+    """Of the atoms' log probabilities, against a distribution that is projected onto them."""
+    return -(projected(atoms, values, probabilities) * logs).sum(-1).mean()
+
+
+@torch.no_grad()
+def projected(atoms: Tensor, values: Tensor, probabilities: Tensor) -> Tensor:
+    """C51's projection, onto each row's own atoms, once those are sorted. It keeps the mean.
+
+    Both are in a support's units. Between two atoms, the projected CDF is the true one's mean.
+    """
+    points, values = atoms.clamp(-MOST_UNITS, MOST_UNITS).sort(-1).values.sinh(), values.sinh()
+    cdf, moments = _sums_below(points, values, probabilities, probabilities * values)
+    slopes = (points * cdf - moments).diff() / points.diff().clamp(min=1e-9)
+    # Between points that nearly meet, rounding could put it anywhere.
+    inner, total = slopes.clamp(cdf[..., :-1], cdf[..., 1:]), probabilities.sum(-1, keepdim=True)
+    return pad(inner, (1, 0)).diff(append=total.expand_as(inner[..., :1]))
+
+
+def _sums_below(points: Tensor, values: Tensor, *terms: Tensor) -> list[Tensor]:
+    shape = *points.shape[:-1], -1
+    below = torch.searchsorted(values.expand(shape).contiguous(), points.contiguous())
+    return [pad(each.cumsum(-1), (1, 0)).expand(shape).gather(-1, below) for each in terms]
 
 
 def loss(quantiles: Tensor, positions: Tensor, values: Tensor, probabilities: Tensor) -> Tensor:

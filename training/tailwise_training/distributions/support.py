@@ -72,15 +72,13 @@ class Support(nn.Module):
         residuals = self.scale / 2 * (growth - growth.reciprocal())
         return residuals.clamp(self.offsets[0], self.offsets[-1])
 
-    def stretched_to(self, other: "Support") -> "Support | None":
-        """This level and scale with the other's reach, if the two are much alike."""
+    def stretched_to(self, other: "Support", coarsely: bool) -> "Support | None":
+        """This level and scale with the other's reach. Unless `coarsely`, they must be as fine."""
         shift = other.level.constant - self.level.constant
-        alike = (
-            self.level.weights.equal(other.level.weights)
-            and abs(shift) < self.scale
-            and 1 / MOVE_GAIN < other.scale / self.scale < MOVE_GAIN
-        )
-        return Support(self.level, other.offsets + shift, self.scale) if alike else None
+        alike = abs(shift) < self.scale and 1 / MOVE_GAIN < other.scale / self.scale < MOVE_GAIN
+        if self.level.weights.equal(other.level.weights) and (alike or coarsely):
+            return Support(self.level, other.offsets + shift, self.scale)
+        return None
 
     def state(self) -> State:
         return {"level": self.level.state(), "offsets": self.offsets, "scale": self.scale}

@@ -38,7 +38,7 @@ def action_space(space: gymnasium.Space[Any]) -> ActionSpace:
         if described.count > MAX_ACTIONS:
             raise InvalidArgument(
                 f"actions are {space}: {described.count:,} in all, past the limit of "
-                f"{MAX_ACTIONS:,}. Use a Box, with dpo."
+                f"{MAX_ACTIONS:,}. Use a Box, with an agent such as dpo."
             )
         return described
     if not np.issubdtype(space.dtype, np.floating):

@@ -16,7 +16,7 @@ RESAMPLES = 1000
 # Resamples beyond each end of an interval.
 FEWEST_OUTSIDE = 10
 RANK_DRAWS = 16
-# In deviations. Quantiles gather about a likely return, and those this near count as one atom.
+# Quantiles gather about a likely return. Within this share of the middle half, they are one atom.
 SAME_ATOM = 0.02
 # With fewer episodes in the part that an objective looks at, an interval would mislead.
 FEWEST_IN_TAIL = 20
@@ -84,7 +84,8 @@ def ranks(
     lower, upper = values[rows, below], values[rows, below + 1]
     atoms = below + (returns - lower > sides * (upper - lower))
     apart = values[:, None] - values[rows, atoms][..., None]
-    near = SAME_ATOM * np.sqrt(risk.variance(values, probabilities))[:, None, None]
+    first, third = (risk.value_at_risk(values, probabilities, share) for share in (0.25, 0.75))
+    near = SAME_ATOM * (third - first)[:, None, None]
     shares = probabilities / probabilities.sum(1, keepdims=True, dtype=np.float64)
     under, within = (
         (side * shares[:, None]).sum(-1) for side in (apart < -near, abs(apart) <= near)

@@ -16,7 +16,7 @@ from tailwise_training.planning.grid import Grid
 from tailwise_training.planning.plan import FEATURES
 from tailwise_training.representations import Representation
 
-# In cells. No atom lies this near the cut, so rounding in a backup takes none across it.
+# In cells. Atoms keep clear of the cut, so that rounding takes none across it or the target.
 CLEARANCE = 0.05
 # A side is learnt as if it were certain, down to this chance.
 RARE = 0.02
@@ -48,9 +48,14 @@ class SplitForecast(Forecast):
         features = self.features(question)
         place, log_odds = self._cut(question, features)
         below, above = self.below(features, self.support), self.above(features, self.support)
-        values = below.values.minimum(place - CLEARANCE), above.values.maximum(place + CLEARANCE)
-        short = log_odds.sigmoid()
-        masses = short * below.probabilities, (1 - short) * above.probabilities
+        values = (
+            below.values.minimum(place - 2 * CLEARANCE),
+            above.values.maximum(place + CLEARANCE),
+        )
+        masses = (
+            log_odds.sigmoid() * below.probabilities,
+            (-log_odds).sigmoid() * above.probabilities,
+        )
         return Atoms(torch.cat(values, -1), torch.cat(masses, -1))
 
     def target(self, returns: Atoms) -> Tensor:

@@ -1,6 +1,7 @@
 """Ways to represent a return distribution. Each is a critic's last layer, with its loss."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -10,6 +11,9 @@ from tailwise_training.distributions.support import Support
 
 class Representation(nn.Module):
     """Features are [..., width]. Returns are counted from the state's level."""
+
+    # How many times longer and faster than usual it is refitted to a new support.
+    copying_effort: ClassVar[int] = 1
 
     def __init__(self, width: int, atoms: int) -> None:
         super().__init__()
@@ -27,8 +31,12 @@ class Representation(nn.Module):
     def loss(self, features: Tensor, target: Tensor) -> Tensor:
         """The mean over the leading axes, along which the target broadcasts."""
 
-    def stretched(self, old: Support, new: Support) -> Support | None:
-        """A support that covers as much as `new` and on which its outputs still hold, if any."""
+    def copying_loss(self, features: Tensor, target: Tensor) -> Tensor:
+        """For a target that is the whole truth, and not one sample of it."""
+        return self.loss(features, target)
+
+    def stretched(self, old: Support, new: Support, coarsely: bool) -> Support | None:
+        """A support that reaches as far as `new` and on which its outputs still hold, if any."""
         return None
 
     def move(self, old: Support, new: Support, drift: Tensor) -> None:

@@ -27,17 +27,14 @@ class LearntFractions(Implicit):
         return Atoms(self.ascending(units, support), quantiles.masses(middles, widths))
 
     def loss(self, features: Tensor, target: Tensor) -> Tensor:
-        """W₁ is least where each edge τᵢ is the CDF midway between the atoms on either side.
+        """The paper fits the fractions to its own quantile function, which is not trained there.
 
-        That is the paper's proposition 1. It asks the network's own quantile function, which is
-        never trained at an edge. The target knows how rare a disaster really is.
+        Ours fits them to the target, which alone knows how rare a disaster is.
         """
-        returns = target.chunk(2, -1)
-        middles, widths = self._shares(features.detach())
+        (middles, widths), returns = self._shares(features.detach()), target.chunk(2, -1)
         units = _between(self.at(features, self.positions), middles.detach())
-        edges, midway = (middles + widths / 2)[..., :-1], (units[..., 1:] + units[..., :-1]) / 2
-        short = quantiles.misses(midway, edges, *returns) * (units.diff().abs())
-        proposal_loss = quantiles.pushed(quantiles.fractions(edges), -short)
+        logs = quantiles.masses(middles, widths).log()
+        proposal_loss = quantiles.cross_entropy(units, logs, *returns)
         return quantiles.loss(units, middles.detach(), *returns) + proposal_loss
 
     def _shares(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,6 +52,6 @@ def _between(curve: Tensor, positions: Tensor) -> Tensor:
     Embedding each row's own fractions would cost as many times more as there are cosines.
     """
     places = positions * curve.shape[-1] - 0.5
-    below = places.clamp(0, curve.shape[-1] - 2).long()
+    below = places.long().clamp(0, curve.shape[-1] - 2)
     lower, upper = curve.gather(-1, below), curve.gather(-1, below + 1)
     return lower + (places - below) * (upper - lower)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from tailwise_training.distributions import quantiles
+from tailwise_training.distributions import categorical, quantiles
 from tailwise_training.distributions.atoms import Atoms
 from tailwise_training.distributions.support import Support
 from tailwise_training.representations import Representation
@@ -19,6 +19,7 @@ class QuantileFunction(Representation):
     crosses: ClassVar[bool] = True
     # Whether it is defined between its atoms, and so is trained there too.
     continuous: ClassVar[bool] = True
+    copying_effort = 3
 
     positions: Tensor
     probabilities: Tensor
@@ -45,8 +46,18 @@ class QuantileFunction(Representation):
         positions = self.drawn_positions()
         return quantiles.loss(self.at(features, positions), positions, *target.chunk(2, -1))
 
-    def stretched(self, old: Support, new: Support) -> Support | None:
-        return old.stretched_to(new)
+    def copying_loss(self, features: Tensor, target: Tensor) -> Tensor:
+        """A square, since the pinball loss takes long to bring an outer quantile back in."""
+        values, masses = target.flatten(0, -2).chunk(2, -1)
+        wanted = categorical.quantiles(values, masses, quantiles.fractions(self.positions))
+        return (
+            (self.at(features, self.positions) - wanted.view_as(target[..., : self.atoms]))
+            .square()
+            .mean()
+        )
+
+    def stretched(self, old: Support, new: Support, coarsely: bool) -> Support | None:
+        return old.stretched_to(new, coarsely)
 
     def drawn_positions(self) -> Tensor:
         """One in each atom's share. That is far steadier than independent draws."""
@@ -59,5 +70,6 @@ class QuantileFunction(Representation):
         if self.crosses:
             return values.sort(-1).values
         # Rounding can still put a value a hair under the one before it.
-        rises = (values[..., 1:] - values[..., :-1]).relu()
-        return torch.cat([values[..., :1], rises], -1).cumsum(-1)
+        exact = values.double()
+        rises = (exact[..., 1:] - exact[..., :-1]).relu()
+        return torch.cat([exact[..., :1], rises], -1).cumsum(-1).float()

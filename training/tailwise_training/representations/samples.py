@@ -11,8 +11,8 @@ from tailwise_training.layers import CosineEmbedding, linear, quiet_linear
 from tailwise_training.representations.quantile_function import QuantileFunction
 
 # A plain layer of the noise is too smooth: it leaves a tenth of the mass between two modes.
-COSINES = 128
-# In deviations. No noise lies further out.
+COSINES = 64
+# In deviations. Beyond it, samples go on in a straight line.
 REACH = 4.5
 
 
@@ -35,7 +35,9 @@ class Samples(QuantileFunction):
         return self._generate(features, _gaussian(positions)).sort(-1).values
 
     def _generate(self, features: Tensor, noise: Tensor) -> Tensor:
-        shape = linear(features, self.embedding((noise / REACH + 1) / 2) * self.output.weight)
+        shape = linear(
+            features, self.embedding((noise / (2 * REACH) + 0.5).clamp(0, 1)) * self.output.weight
+        )
         middle, spread = self.size(features).chunk(2, -1)
         units: Tensor = middle + softplus(spread) * (noise / 2) + shape
         return units

@@ -52,6 +52,6 @@ def _shares(logits: Tensor, least: float) -> Tensor:
 def _bins(knots: Tensor, positions: Tensor) -> Tensor:
     """How many knots lie below each of the evenly spaced positions. ONNX has no searchsorted."""
     count = len(positions)
-    first_above = ((knots.detach() - positions[0]) * count).ceil().clamp(0, count).long()
+    first_above = ((knots.detach() - positions[0]) * count).ceil().long().clamp(0, count)
     marks = first_above.new_zeros(*knots.shape[:-1], count + 1)
     return marks.scatter_add(-1, first_above, torch.ones_like(first_above))[..., :-1].cumsum(-1)
