@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from tailwise_training.layers import quiet_linear
-from tailwise_training.representations.quantile_function import QuantileFunction
+from tailwise_training.representations.quantile_function import SHARPENING, QuantileFunction
 
 
 class NonCrossing(QuantileFunction):
@@ -16,7 +16,7 @@ class NonCrossing(QuantileFunction):
 
     def at(self, features: Tensor, positions: Tensor) -> Tensor:
         """α·ψ + β, where ψ sums a softmax. β is the median, so a tail moves without the rest."""
-        shape: Tensor = self.shape(features).softmax(-1).cumsum(-1)
+        shape: Tensor = (SHARPENING * self.shape(features)).softmax(-1).cumsum(-1)
         median, slope = self.size(features).chunk(2, -1)
         centred: Tensor = median + 3 * softplus(slope) * (shape - shape[..., self.atoms // 2, None])
         return centred

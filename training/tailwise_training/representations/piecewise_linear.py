@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from tailwise_training.layers import linear, quiet_linear
-from tailwise_training.representations.quantile_function import QuantileFunction
+from tailwise_training.representations.quantile_function import SHARPENING, QuantileFunction
 
 PIECES = 64
 # The log of a slope. With a plain slope, a jump between two modes would take long to learn.
@@ -25,6 +25,6 @@ class PiecewiseLinear(QuantileFunction):
             pieces < PIECES // 2
         ).float()
         units: Tensor = self.median(features) + linear(
-            self.rises(features).clamp(max=STEEPEST).exp(), climbed * (2 / PIECES)
+            (SHARPENING * self.rises(features)).clamp(max=STEEPEST).exp(), climbed * (2 / PIECES)
         )
         return units

@@ -11,6 +11,9 @@ from tailwise_training.distributions.atoms import Atoms
 from tailwise_training.distributions.support import Support
 from tailwise_training.representations import Representation
 
+# On the logs of rises. Those must differ by a lot before a staircase of returns is sharp.
+SHARPENING = 5.0
+
 
 class QuantileFunction(Representation):
     """It gives quantiles in the support's units, at even positions: see `quantiles.fractions`."""

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from tailwise_training.layers import quiet_linear
-from tailwise_training.representations.quantile_function import QuantileFunction
+from tailwise_training.representations.quantile_function import SHARPENING, QuantileFunction
 
 BINS = 32
 # As shares of an even bin. They keep a bin's slope finite.
@@ -27,7 +27,7 @@ class Spline(QuantileFunction):
         (Gregory and Delbourgo, 1982).
         """
         widths = _shares(self.widths(features), NARROWEST)
-        heights = _shares(self.heights(features), LOWEST)
+        heights = _shares(SHARPENING * self.heights(features), LOWEST)
         rights, tops = widths.cumsum(-1), heights.cumsum(-1)
         slopes = softplus(self.slopes(features) + 0.5) + LOWEST
         starts, ends = (d * widths / heights for d in (slopes[..., :-1], slopes[..., 1:]))
