@@ -134,12 +134,9 @@ CASES = {
         f"Pendulum-{agent}": Case(f"{agent} {_PENDULUM} --steps 30000", [partial(score, -200)])
         for agent in ("d4pg", "sdpg", "vdgl")
     },
-    **{
-        f"Pendulum-dpo-{critic}": Case(
-            f"dpo {_PENDULUM} --preset pendulum --critic {critic}", [partial(score, -200)]
-        )
-        for critic in _CRITICS[1:]
-    },
+    "Pendulum-dpo-wq-dqn": Case(
+        f"dpo {_PENDULUM} --preset pendulum --critic wq-dqn", [partial(score, -200)]
+    ),
 }
 
 

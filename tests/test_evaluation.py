@@ -179,3 +179,17 @@ def test_the_report_stands_alone_keeps_names_as_text_and_is_logged(cli, models):
     logged = registry.client.get_run(run)
     assert load_text(f"{logged.info.artifact_uri}/page.html") == page
     assert logged.data.metrics["decision/mean/forecast mean"] == 5
+
+
+def test_ranks_pool_quantiles_about_one_return_but_not_a_bulk_beside_a_disaster():
+    random, masses = np.random.default_rng(0), np.full((2000, 100), 0.01, np.float32)
+
+    def distance_from_even(values, returns):
+        forecasts = np.tile(np.sort(values).astype(np.float32), (len(returns), 1))
+        found = statistics.ranks(forecasts, masses, returns, random)
+        return stats.kstest(found.ravel(), "uniform").statistic
+
+    gathered = np.repeat([0, 4], 50) + random.normal(0, 0.005, 100)
+    assert distance_from_even(gathered, random.choice([0.0, 4.0], 2000)) < 0.05
+    bulk = np.append(stats.norm.ppf(np.arange(1, 100) / 100), -10_000)
+    assert distance_from_even(bulk, random.normal(-1.5, 1, 2000)) > 0.5

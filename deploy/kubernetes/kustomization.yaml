@@ -8,7 +8,7 @@ labels:
 images:
   - name: tailwise
     newName: registry.example/tailwise
-    newTag: 0.4.0
+    newTag: 0.5.0
 configMapGenerator:
   - name: tailwise
     literals:

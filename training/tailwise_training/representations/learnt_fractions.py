@@ -12,7 +12,7 @@ from tailwise_training.representations.implicit import Implicit
 
 # The fractions move more slowly than the values, which must follow them.
 PROPOSAL_RATE = 0.1
-# No share grows or shrinks more than this many times, so none collapses.
+# It bounds the weight of each share, both ways, so that none collapses.
 MOST_CHANGE = 3.0
 
 
@@ -39,10 +39,8 @@ class LearntFractions(Implicit):
 
     def _shares(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The middle and the width of each atom's share, as positions."""
-        logits = math.log(MOST_CHANGE) * (
-            2 * (PROPOSAL_RATE * self.proposal(features)).sigmoid() - 1
-        )
-        widths = logits.softmax(-1)
+        changes = 2 * (PROPOSAL_RATE * self.proposal(features)).sigmoid() - 1
+        widths = (math.log(MOST_CHANGE) * changes).softmax(-1)
         return widths.cumsum(-1) - widths / 2, widths
 
 

@@ -53,11 +53,8 @@ class QuantileFunction(Representation):
         """A square, since the pinball loss takes long to bring an outer quantile back in."""
         values, masses = target.flatten(0, -2).chunk(2, -1)
         wanted = categorical.quantiles(values, masses, quantiles.fractions(self.positions))
-        return (
-            (self.at(features, self.positions) - wanted.view_as(target[..., : self.atoms]))
-            .square()
-            .mean()
-        )
+        units = self.at(features, self.positions)
+        return (units - wanted.view_as(target[..., : self.atoms])).square().mean()
 
     def stretched(self, old: Support, new: Support, coarsely: bool) -> Support | None:
         return old.stretched_to(new, coarsely)
