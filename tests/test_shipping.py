@@ -1,6 +1,7 @@
 """What users get without training: the wheel, and the shipped models."""
 
 import os
+import platform
 import subprocess
 import sys
 import zipfile
@@ -53,3 +54,16 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     ).splitlines()
     assert action == "2"
     assert [file.startswith(str(tmp_path)) for file in files] == [True, True]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
+def test_a_new_process_does_not_fault_its_memory_in_again_for_each_batch():
+    script = (
+        "import resource, sys, tailwise; policy = tailwise.load(sys.argv[1])\n"
+        "for _ in range(5):\n"
+        "    policy.act_batch([[0, 0]] * 256, 'cvar:0.1')\n"
+        "    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script, ROOT / "models" / "inventory"])
+    *_, before, after = map(int, said.split())
+    assert after - before < 200

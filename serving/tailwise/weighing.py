@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tailwise import risk
 from tailwise.decisions import Doubles, Floats, Progress
 from tailwise.errors import TailwiseError
+from tailwise.heap import keep_freed_blocks
 from tailwise.inputs import all_finite
 from tailwise.masks import Mask
 from tailwise.objectives import Objective
@@ -38,6 +39,7 @@ class Weighed(NamedTuple):
 class Weigher:
     def __init__(self, runtime: Runtime, model: str) -> None:
         self._runtime, self._model = runtime, model
+        keep_freed_blocks(8)
 
     def weigh(self, rows: Floats, objectives: list[Objective], masks: Mask | None) -> Weighed:
         values, probabilities, *proposals = self._runtime.run(rows)

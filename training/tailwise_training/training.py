@@ -10,6 +10,7 @@ import torch
 
 from tailwise.bundle import Bundle, Origin
 from tailwise.errors import InvalidArgument
+from tailwise.heap import keep_freed_blocks
 from tailwise_training.agents import Agent
 from tailwise_training.agents.assembly import assemble
 from tailwise_training.archive import State
@@ -146,9 +147,7 @@ def open_training(agent: str, source: Source, settings: Settings) -> Iterator[Tr
         torch.set_num_threads(settings.threads)
         # The far tails of a softmax are denormal, and those slow the CPU many times over.
         torch.set_flush_denormal(True)
-        # After freeing a block this large, glibc keeps smaller ones. Otherwise each update hands
-        # its memory back to the system, and the next pays for it again in page faults.
-        torch.empty(30 * 2**20, dtype=torch.uint8)
+        keep_freed_blocks(30)
         yield Training(agent, source, envs, spare, settings)
 
 
