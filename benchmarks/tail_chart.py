@@ -36,6 +36,7 @@ def draw(figures: Figures, names: list[str]) -> Figure:
         for index, (level, colour) in enumerate(zip(LEVELS, COLOURS, strict=True)):
             bars(axes, error(task, level), 0.26 * (index - 1), 0.25, colour, f"CVaR {level}")
         axes.set(title=task, xlabel="Error in spreads, over all states")
+        axes.locator_params(axis="x", nbins=4)
     costs = (training, SECONDS, "Training", "Seconds"), (one, ONE, "A decision", "µs")
     for axes, measure, title, unit in *costs, (row, ROW, "In a batch", "µs a row"):
         bars(axes, measure, 0, 0.5, GREY, unit)

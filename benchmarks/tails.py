@@ -15,7 +15,7 @@ from benchmarks import tail_chart
 from benchmarks.known_tails import disasters
 from benchmarks.latency import timed
 from benchmarks.learning import Case, all_states, measured, tabular
-from benchmarks.processes import serving
+from benchmarks.processes import cpu_seconds, serving
 from benchmarks.report import Figure, Figures, Measured, figures_of, publish
 from benchmarks.tail_chart import LEVELS, ONE, ROW, SECONDS, TASKS, error
 from benchmarks.variants import VARIANTS, Variant
@@ -32,7 +32,7 @@ ENVIRONMENTS = {
 # On Inventory, the defaults of all but sdpg, whose own are for a Box.
 EQUAL_TERMS = "--gamma 1 --envs 32 --batch-size 256 --no-episode-risk"
 ROWS = 256
-CALL = "µs for a call over gRPC"
+CALL = "server µs for a gRPC call"
 
 
 def run(keep: Path, name: str, seed: int) -> Measured:
@@ -46,7 +46,7 @@ def run(keep: Path, name: str, seed: int) -> Measured:
 
 
 def serving_costs(keep: Path, names: list[str], seed: int) -> list[Figure]:
-    """For CVaR on Inventory, with all the models in turn in each round."""
+    """CPU time for CVaR on Inventory, with all the models in turn in each round."""
     folders = [keep / f"{name}-Inventory-{seed}" for name in names]
     rows, tail = np.random.default_rng(0).integers(10, size=(ROWS, 2)).astype(np.float32), CVaR(0.1)
     local = [load(folder / "model") for folder in folders]
@@ -55,7 +55,11 @@ def serving_costs(keep: Path, names: list[str], seed: int) -> list[Figure]:
     with ExitStack() as stack:
         servers = [stack.enter_context(serving(folder)) for folder in folders]
         remote = [stack.enter_context(Client(server.address)).policy() for server in servers]
-        calls = timed(*(partial(own.act, rows[0], tail) for own in remote))
+        workers = [server.workers()[0].pid for server in servers]
+        calls = timed(
+            *(partial(own.act, rows[0], tail) for own in remote),
+            clock=lambda: sum(cpu_seconds(pid, alone=True) for pid in workers),
+        )
     return [
         Figure(name, measure, runs=[1e6 * seconds / count for seconds in runs])
         for measure, table, count in ((ONE, ones, 1), (ROW, many, ROWS), (CALL, calls, 1))
@@ -69,7 +73,7 @@ def summary(figures: Figures, names: list[str]) -> str:
     lines = [["Representation", *errors, *costs], ["---"] * (1 + len(errors) + len(costs))]
     for name in names:
         cells = [f"{fmean(figures[name, measure].runs):.3f}" for measure in errors.values()]
-        cells += [f"{fmean(figures[name, measure].runs):.3g}" for measure in costs.values()]
+        cells += [f"{fmean(figures[name, measure].runs):,.0f}" for measure in costs.values()]
         lines.append([f"`{name}`", *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + "\n"
 
