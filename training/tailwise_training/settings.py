@@ -86,7 +86,7 @@ class Settings(BaseModel):
 
 class GreedySettings(Settings):
     usual_updates = 12_500
-    preset_folders = ("choices",)
+    preset_folders: ClassVar[tuple[str, ...]] = ("choices",)
 
     steps: Steps = 400_000
     batch_size: BatchSize = 256
@@ -100,7 +100,7 @@ class QuantileSettings(GreedySettings):
 
 class ActorSettings(Settings):
     usual_updates = 7_500
-    preset_folders = ("box",)
+    preset_folders: ClassVar[tuple[str, ...]] = ("box",)
 
     steps: Steps = 150_000
     batch_size: BatchSize = 128
