@@ -15,7 +15,9 @@ from tailwise_training.distributions.support import UNBOUNDED, Extent, Returns
 from tailwise_training.kinds import SETTINGS
 from tailwise_training.settings import CriticName
 
-POINTS, DRAWS, WIDTH, UPDATES, RATE = 20_000, 1000, 32, 1000, 0.02
+POINTS, DRAWS, WIDTH, UPDATES = 20_000, 1000, 32, 1000
+# A grid needs a high rate to empty its far atoms so soon. That rate would jolt quantiles.
+GRID_RATE, QUANTILE_RATE = 0.02, 0.005
 # A distribution is given as its quantiles at these shares.
 SHARES = (np.arange(POINTS) + 0.5) / POINTS
 DISASTER_CHANCES = 0.001, 0.002, 0.003, 0.005, 0.007, 0.01, 0.015, 0.02
@@ -34,7 +36,7 @@ def fit(name: CriticName, known: list[Doubles], seed: int) -> list[Distribution]
     support = Extent.measure(Level.flat(truths.device), returns).place(atoms, UNBOUNDED)
     level, masses = support.level.constant, torch.full((len(known), DRAWS), 1 / DRAWS)
     head = REPRESENTATIONS[name](WIDTH, atoms)
-    optimiser = Optimiser(head, RATE)
+    optimiser = Optimiser(head, GRID_RATE if name == "c51" else QUANTILE_RATE)
     for update in range(UPDATES):
         drawn = truths[:, torch.randint(POINTS, (DRAWS,)).sort().values] - level
         target = head.target(Atoms(drawn, masses), support)

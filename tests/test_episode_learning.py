@@ -68,7 +68,10 @@ def test_a_plan_keeps_what_it_knows_when_its_grid_moves(monkeypatch):
     assert policy.episode(CVaR(0.5)).act([0, 0]).score == pytest.approx(1.5, abs=0.3)
 
 
-@pytest.mark.parametrize(("planning", "least", "most"), [(True, 0.1, 0.5), (False, 0, 0.01)])
+@pytest.mark.parametrize(
+    ("planning", "least", "most"),
+    [(True, 0.1, 0.5), pytest.param(False, 0, 0.01, marks=pytest.mark.long)],
+)
 def test_careful_play_is_in_the_data_where_the_mean_never_goes(planning, least, most):
     """The share of late episodes that took action 0 at every step."""
     env_id = "tests.environments:Detour-v0"
@@ -85,6 +88,7 @@ def test_a_horizon_ends_the_return_and_the_network_counts_down_to_it():
     assert policy.episode(CVaR(0.1)).act(0).score == pytest.approx(3, abs=0.3)
 
 
+@pytest.mark.long
 def test_a_forecast_never_passes_what_a_long_horizon_can_earn():
     policy = training.learn("c51", "CartPole-v1", gamma=1, horizon=40, steps=32_000)
     assert 33 < policy.act([0] * 4, step=0).score < 40.5

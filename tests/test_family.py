@@ -30,7 +30,7 @@ from tailwise_training.kinds import KINDS
 from tailwise_training.settings import DPOSettings
 from tailwise_training.tasks.solver import episode_returns, exact_returns, neutral_rule
 from tailwise_training.tasks.tabular import TABULAR_TASKS
-from tests.training import learn, opened, train
+from tests.training import learn, mostly_long, opened, train
 
 OBJECTIVES = Mean(), CVaR(0.01), VaR(0.1), MeanVariance(0.2), UpperCVaR(0.9), ChanceAbove(3)
 SECOND_CHANCE, SPREAD = TABULAR_TASKS["SecondChance"], 4.47
@@ -38,10 +38,6 @@ SMALL = {"gamma": 1, "hidden": 32, "batch_size": 128}
 # They round off the jumps between a few likely returns.
 BLURRING = "nc-qr-dqn", "ndqfn", "sdpg"
 FOR_CHOICES = [name for name, kind in KINDS.items() if kind.for_choices and name != "c51"]
-
-
-def mostly_long(names, quick):
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.long) for name in names]
 
 
 def with_a_plan(agent):

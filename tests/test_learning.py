@@ -11,12 +11,17 @@ from tailwise_training.environments.spaces import action_space
 from tailwise_training.evaluation.statistics import wasserstein
 from tailwise_training.tasks.solver import exact_returns, neutral_rule
 from tailwise_training.tasks.tabular import TABULAR_TASKS
-from tests.training import learn, train
+from tests.training import learn, mostly_long, train
 
 
 @pytest.mark.parametrize(
     ("times", "plus", "observation_scale"),
-    [(1, 0, 1), (1000, 0, 1e-4), (0.001, 0, 1e6), (1, -10_000, 1)],
+    [
+        pytest.param(1, 0, 1, marks=pytest.mark.long),
+        pytest.param(1000, 0, 1e-4, marks=pytest.mark.long),
+        (0.001, 0, 1e6),
+        (1, -10_000, 1),
+    ],
 )
 def test_c51_learns_the_distribution_at_any_scale(times, plus, observation_scale):
     task = with_rewards(TABULAR_TASKS["SecondChance"], times, plus)
@@ -94,7 +99,9 @@ def test_one_dpo_model_is_bold_for_the_mean_and_careful_for_cvar():
     assert 1 - bold.distribution.score("chance-above:-1") == pytest.approx(0.1, abs=0.03)
 
 
-@pytest.mark.parametrize("weighting", ["argmax", "linear", "boltzmann", "uniform"])
+@pytest.mark.parametrize(
+    "weighting", mostly_long(["argmax", "linear", "boltzmann", "uniform"], quick=["boltzmann"])
+)
 def test_dpo_aims_within_uneven_bounds_with_each_weighting(weighting):
     policy = learn("dpo", "tests.environments:Aim-v0", weighting=weighting, batch_size=64)
     action = policy.act(np.full((2, 2), 7e5)).action

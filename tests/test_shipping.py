@@ -64,6 +64,6 @@ def test_a_new_process_does_not_fault_its_memory_in_again_for_each_batch():
         "    policy.act_batch([[0, 0]] * 256, 'cvar:0.1')\n"
         "    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)"
     )
-    said = subprocess.check_output([sys.executable, "-c", script, ROOT / "models" / "inventory"])
+    said = subprocess.check_output([sys.executable, "-c", script, ROOT / "models" / "two-peaks"])
     *_, before, after = map(int, said.split())
     assert after - before < 200

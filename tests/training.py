@@ -2,6 +2,8 @@
 
 from functools import cache
 
+import pytest
+
 from tailwise.policy import LocalPolicy
 from tailwise_training.environments import Source
 from tailwise_training.kinds import SETTINGS
@@ -24,3 +26,7 @@ def train(agent, env, **given):
 
 def learn(agent, env, **given):
     return LocalPolicy(train(agent, env, **given), "learnt", "1")
+
+
+def mostly_long(names, quick):
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.long) for name in names]
