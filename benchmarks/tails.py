@@ -32,6 +32,8 @@ ENVIRONMENTS = {
 # On Inventory, the defaults of all but sdpg, whose own are for a Box.
 EQUAL_TERMS = "--gamma 1 --envs 32 --batch-size 256 --no-episode-risk"
 ROWS = 256
+# Times the least error of CVaR at 0.01 on that task.
+POOR = 1.5
 CALL = "server µs for a gRPC call"
 
 
@@ -67,19 +69,31 @@ def serving_costs(keep: Path, names: list[str], seed: int) -> list[Figure]:
     ]
 
 
+def tail_errors(figures: Figures, names: list[str], task: str) -> dict[str, float]:
+    return {name: fmean(figures[name, error(task, 0.01)].runs) for name in names}
+
+
+def poor_tasks(figures: Figures, names: list[str], name: str) -> str:
+    errors = {task: tail_errors(figures, names, task) for task in TASKS}
+    ratios = {task: each[name] / min(each.values()) for task, each in errors.items()}
+    return ", ".join(f"{task} ({ratio:.1f}×)" for task, ratio in ratios.items() if ratio > POOR)
+
+
 def summary(figures: Figures, names: list[str]) -> str:
     errors = {f"{task}, {level}": error(task, level) for task in TASKS for level in LEVELS}
     costs = {"Seconds to train": SECONDS, ONE: ONE, ROW: ROW, CALL: CALL}
-    lines = [["Representation", *errors, *costs], ["---"] * (1 + len(errors) + len(costs))]
+    head = ["Representation", *errors, "Poor at 0.01 on", *costs]
+    lines = [head, ["---"] * len(head)]
     for name in names:
         cells = [f"{fmean(figures[name, measure].runs):.3f}" for measure in errors.values()]
+        cells.append(poor_tasks(figures, names, name))
         cells += [f"{fmean(figures[name, measure].runs):,.0f}" for measure in costs.values()]
         lines.append([f"`{name}`", *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + "\n"
 
 
 def best_over_c51(figures: Figures, names: list[str]) -> Figure:
-    errors = {name: fmean(figures[name, error("Inventory", 0.01)].runs) for name in names}
+    errors = tail_errors(figures, names, "Inventory")
     best = min(errors, key=errors.__getitem__)
     ratio = errors[best] / errors["c51"]
     return Figure(best, "Inventory: CVaR 0.01 error over C51's", most=0.5, runs=[ratio])
