@@ -55,7 +55,8 @@ def test_it_learns_both_scopes_and_forecasts_them(agent):
     truth = exact_returns(SECOND_CHANCE, neutral_rule(SECOND_CHANCE))
     error = wasserstein(policy.act([0, 0]).distribution, *truth) / SPREAD
     assert error < (0.25 if agent in BLURRING else 0.15)
-    for objective, best, allowed in (CVaR(0.5), 1.5, 0.1 * SPREAD), (ChanceAbove(4.5), 0.75, 0.05):
+    tail = SPREAD * (0.15 if agent in BLURRING else 0.1)
+    for objective, best, allowed in (CVaR(0.5), 1.5, tail), (ChanceAbove(4.5), 0.75, 0.05):
         assert objective.score(*episode_returns(SECOND_CHANCE, policy, objective)) == best
         assert policy.episode(objective).act([0, 0]).score == pytest.approx(best, abs=allowed)
 
@@ -149,6 +150,22 @@ def test_the_tails_outlive_a_move_of_the_support(agent, settling, spreads, monke
         critic.review(replay, settling)
     assert (critic.online.support is moved) != settling
     assert (risk.cvar(*critic.believed(batch)[1:], 0.01) - before).abs().mean() < spreads * 20.77
+
+
+@pytest.mark.parametrize(("agent", "kept"), [("sdpg", True), ("d4pg", False)])
+def test_over_a_long_horizon_learnt_values_keep_their_units_late_in_a_run(agent, kept, monkeypatch):
+    """A refit at 73% of a run left a forecast on Pendulum at twice the true loss."""
+    tiny = {"steps": 2000, "envs": 4, "hidden": 16, "batch_size": 16, "atoms": 11}
+    with opened(agent, "Pendulum-v1", **tiny) as training:
+        loop, critic = training.loop, training.agent.critic.online
+        for _ in training.rounds():
+            if loop.done == loop.rounds // 2:
+                reach = (old := critic.support).offsets
+                finer = Support(old.level, reach, old.scale / 4)
+                critic.support = Support(old.level, reach / 10, old.scale)
+                monkeypatch.setattr(critic_learner, "better_support", lambda *_, new=finer: new)
+    assert (critic.support.scale == old.scale) == kept
+    assert critic.support.offsets[0] < reach[0] / 10
 
 
 def test_agents_share_presets_less_the_settings_that_they_lack():

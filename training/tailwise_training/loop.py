@@ -32,6 +32,8 @@ MOST_TOGETHER = 4
 
 # From here the learning rate is too low to mend what moving the atoms disturbs.
 SETTLING = 0.75
+# A long horizon multiplies a refit's error. In learnt values, that is past mending from here.
+LAST_REFIT = 0.4
 # Before this share of the run, returns are too far from their final range to plan for.
 PLANNING_STARTS = 0.25
 # Rounds to each update of the plan, which costs about as much as two of the critic's.
@@ -104,7 +106,7 @@ class Loop:
                 self._losses |= self.planning.update(planned / (self.rounds + 1 - plan_from))
         every = max(self.rounds // REVIEWS, math.ceil(50 / settings.updates))
         if self.done % every == 0 and self.done + every // 2 <= self.rounds:
-            self._review(settling=progress > SETTLING)
+            self._review(progress)
 
     def metrics(self) -> dict[str, float]:
         check_finite(self._losses, self._collector.steps)
@@ -180,11 +182,13 @@ class Loop:
             return self.replay.sample(rows)
         return Transitions.joined([self.replay.sample(rows - rows // 4), walks.sample(rows // 4)])
 
-    def _review(self, settling: bool) -> None:
+    def _review(self, progress: float) -> None:
+        critic, settling = self._agent.critic, progress > SETTLING
         check_finite(self._losses, self._collector.steps)
         seen = self.replay.contents().observation
         standardise_inputs(self._agent.networks, seen, keep_outputs=True)
-        self._agent.critic.review(self.replay, settling)
+        late = progress > LAST_REFIT and critic.horizon >= LONG_HORIZON
+        critic.review(self.replay, settling, only_widen=late and critic.online.head.learns_values)
         if self.planning:
             self.planning.review(settling)
         if isinstance(self._update, Captured):

@@ -18,6 +18,7 @@ from tailwise_training.distributions.support import (
     Support,
     better_support,
     possible_returns,
+    wider_support,
 )
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.settings import Settings
@@ -83,18 +84,20 @@ class CriticLearner:
         self.recent.follow(1 - (1 - RECENT_POLYAK) ** steps)
         return loss
 
-    def review(self, replay: Replay, settling: bool) -> None:
+    def review(self, replay: Replay, settling: bool, only_widen: bool = False) -> None:
         """Move the atoms if returns have outgrown them or, unless settling, shrunk to a few."""
         self._find_limits(replay)
         self.horizon, self.settling = (1 / (1 - replay.discounts.mean())).item(), settling
         rows = [replay.draw_rows(replay.affordable(REVIEW_ROWS)), self._extreme_rows(replay)]
         targets = self._in_parts(self._backup, replay.select(torch.cat(rows)))
+        if only_widen:
+            self._stretch(wider_support(self.online.support, targets, self._possible(replay)))
+            return
         support = better_support(self.online.support, targets, self._possible(replay), settling)
         if support is None:
             return
-        if stretched := self.online.head.stretched(self.online.support, support, settling):
-            for critic in self.online, self.delayed.network, self.recent.network:
-                critic.support = stretched
+        if self.online.head.learns_values and self.online.support.can_stretch(support, settling):
+            self._stretch(self.online.support.stretched_to(support))
             return
         batch = replay.sample(replay.affordable(min(8 * REVIEW_ROWS, len(replay))))
         believed = self.believed(batch)
@@ -184,6 +187,10 @@ class CriticLearner:
             )
         count = min(EXTREME_ROWS, len(jumps))
         return torch.cat([jumps.topk(count).indices, (-jumps).topk(count).indices])
+
+    def _stretch(self, support: Support) -> None:
+        for critic in self.online, self.delayed.network, self.recent.network:
+            critic.support = support
 
     @torch.no_grad()
     def _move_atoms(self, support: Support, observations: Tensor) -> None:

@@ -72,13 +72,16 @@ class Support(nn.Module):
         residuals = self.scale / 2 * (growth - growth.reciprocal())
         return residuals.clamp(self.offsets[0], self.offsets[-1])
 
-    def stretched_to(self, other: "Support", coarsely: bool) -> "Support | None":
-        """This level and scale with the other's reach. Unless `coarsely`, they must be as fine."""
+    def can_stretch(self, other: "Support", coarsely: bool) -> bool:
+        """Its level must have this one's shape. Unless `coarsely`, they must be as fine."""
         shift = other.level.constant - self.level.constant
         alike = abs(shift) < self.scale and 1 / MOVE_GAIN < other.scale / self.scale < MOVE_GAIN
-        if self.level.weights.equal(other.level.weights) and (alike or coarsely):
-            return Support(self.level, other.offsets + shift, self.scale)
-        return None
+        return self.level.weights.equal(other.level.weights) and (alike or coarsely)
+
+    def stretched_to(self, other: "Support") -> "Support":
+        """This level and scale, with the other's reach."""
+        shift = other.level.constant - self.level.constant
+        return Support(self.level, other.offsets + shift, self.scale)
 
     def state(self) -> State:
         return {"level": self.level.state(), "offsets": self.offsets, "scale": self.scale}
@@ -166,6 +169,14 @@ class Extent:
     def _offsets_of(self, support: Support) -> Tensor:
         """From this level, which differs from the support's by a constant at most."""
         return support.offsets + (support.level.constant - self.level.constant)
+
+
+def wider_support(current: Support, returns: Returns, possible: Range) -> Support:
+    """In the same units, and with a reach that does not clip these returns."""
+    extent = Extent.measure(current.level, returns)
+    if extent.fits(current, possible):
+        return current
+    return current.stretched_to(extent.place(len(current.offsets), possible))
 
 
 def better_support(

@@ -14,6 +14,8 @@ class Representation(nn.Module):
 
     # How many times longer and faster than usual it is refitted to a new support.
     copying_effort: ClassVar[int] = 1
+    # If so, its outputs still hold on a support that only reaches further.
+    learns_values: ClassVar[bool] = False
 
     def __init__(self, width: int, atoms: int) -> None:
         super().__init__()
@@ -34,10 +36,6 @@ class Representation(nn.Module):
     def copying_loss(self, features: Tensor, target: Tensor) -> Tensor:
         """For a target that is the whole truth, and not one sample of it."""
         return self.loss(features, target)
-
-    def stretched(self, old: Support, new: Support, coarsely: bool) -> Support | None:
-        """A support that reaches as far as `new` and on which its outputs still hold, if any."""
-        return None
 
     def move(self, old: Support, new: Support, drift: Tensor) -> None:
         """Get a start for the refit on a new support, whose level is higher by `drift`."""

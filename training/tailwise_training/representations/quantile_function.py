@@ -23,6 +23,7 @@ class QuantileFunction(Representation):
     # Whether it is defined between its atoms, and so is trained there too.
     continuous: ClassVar[bool] = True
     copying_effort = 3
+    learns_values = True
 
     positions: Tensor
     probabilities: Tensor
@@ -55,9 +56,6 @@ class QuantileFunction(Representation):
         wanted = categorical.quantiles(values, masses, quantiles.fractions(self.positions))
         units = self.at(features, self.positions)
         return (units - wanted.view_as(target[..., : self.atoms])).square().mean()
-
-    def stretched(self, old: Support, new: Support, coarsely: bool) -> Support | None:
-        return old.stretched_to(new, coarsely)
 
     def drawn_positions(self) -> Tensor:
         """One in each atom's share. That is far steadier than independent draws."""
