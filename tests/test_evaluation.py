@@ -16,7 +16,7 @@ from tailwise import ChanceAbove, CVaR, Distribution, Mean, MeanVariance, VaR, l
 from tailwise.bundle import Bundle
 from tailwise.registry import Registry
 from tailwise_training.environments import open_envs
-from tailwise_training.evaluation import statistics
+from tailwise_training.evaluation import charts, statistics
 from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.evaluation.sampling import Sample
 from tailwise_training.evaluation.summary import summarise
@@ -179,6 +179,11 @@ def test_the_report_stands_alone_keeps_names_as_text_and_is_logged(cli, models):
     logged = registry.client.get_run(run)
     assert load_text(f"{logged.info.artifact_uri}/page.html") == page
     assert logged.data.metrics["decision/mean/forecast mean"] == 5
+
+
+def test_no_edge_of_a_histogram_lies_on_a_return_to_split_its_forecast():
+    returns = np.array([-99.0, -69, -54, -50, -48, -39, -24])
+    assert abs(charts._edges(returns)[:, None] - returns).min() == 0.5
 
 
 def test_ranks_pool_quantiles_about_one_return_but_not_a_bulk_beside_a_disaster():

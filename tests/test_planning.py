@@ -11,9 +11,10 @@ from tailwise.planning import FAR, Utility, next_target
 from tailwise_training.distributions import categorical
 from tailwise_training.distributions.level import Level
 from tailwise_training.distributions.limits import Limits
+from tailwise_training.lattice import lattice_unit
 from tailwise_training.planning import curves
 from tailwise_training.planning.curves import Curves
-from tailwise_training.planning.grid import Grid, lattice_unit
+from tailwise_training.planning.grid import Grid
 from tailwise_training.planning.opening import first_targets
 from tailwise_training.planning.pool import OUTCOMES, Pool, distinct_rows
 from tailwise_training.replay import Replay, Transitions
@@ -50,7 +51,7 @@ def test_a_grid_brackets_as_a_search_does_and_reaches_what_it_must(core, below, 
     ],
 )
 def test_the_unit_of_rewards(rewards, unit):
-    found = lattice_unit(torch.tensor(rewards, dtype=torch.float32), finest=(unit or 1) / 4)
+    found = lattice_unit(np.float32(rewards), finest=(unit or 1) / 4)
     assert found == (unit and pytest.approx(unit, rel=1e-6))
 
 

@@ -13,6 +13,7 @@ from tailwise.objectives import MEAN, CVaR, Objective
 from tailwise.results import Estimate, Trial
 from tailwise_training.evaluation.sampling import Sample
 from tailwise_training.evaluation.statistics import CONFIDENCE, estimate
+from tailwise_training.lattice import lattice_unit
 
 BINS = 45
 WIDTH = 9.0
@@ -101,7 +102,8 @@ def _edges(returns: Doubles) -> Doubles:
     """Where returns lie on a lattice, each bin holds as many of its points as the next."""
     distinct = np.unique(returns.astype(np.float32)).astype(np.float64)
     span = np.ptp(distinct) or abs(distinct[0]) / 10 or 1.0
-    unit = np.diff(distinct).min(initial=span / 20)
+    lattice = lattice_unit(distinct - distinct[0], finest=span / 1000)
+    unit = min(lattice or np.diff(distinct).min(initial=span), span / 20)
     width = unit * math.ceil(span / BINS / unit)
     return np.asarray(distinct[0] - unit / 2 + width * np.arange(-1, span // width + 3))
 

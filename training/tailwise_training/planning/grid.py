@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from tailwise_training.archive import State
 from tailwise_training.distributions.level import Level
 from tailwise_training.distributions.support import MOVE_GAIN, Extent, Returns, Support
+from tailwise_training.lattice import lattice_unit
 
 # Even cells on each side of the origin: usually, and at the least and most on a lattice.
 CORE, FEWEST, MOST = 64, 24, 80
@@ -17,8 +18,6 @@ CORE, FEWEST, MOST = 64, 24, 80
 CORE_WIDTH = 1.5
 # Beyond the core each cell is this much wider than the last, as a rate.
 GROWTH = 0.15
-# Rewards with more distinct values are taken to lie on no lattice.
-MAX_LATTICE_REWARDS = 4096
 
 
 class Grid(nn.Module):
@@ -58,7 +57,8 @@ class Grid(nn.Module):
         width = CORE_WIDTH * extent.scale
         low, high = max(middle - width, first), min(middle + width, last)
         centre, half = (low + high) / 2, max(high - low, extent.scale) / 2
-        unit = None if rewards is None else lattice_unit(rewards, finest=0.7 * half / MOST)
+        finest = 0.7 * half / MOST
+        unit = None if rewards is None else lattice_unit(rewards.cpu().numpy(), finest)
         cell = unit / math.ceil(FEWEST * unit / half) if unit else half / CORE
         level = deepcopy(support.level)
         level.constant += centre
@@ -108,17 +108,3 @@ class Grid(nn.Module):
             and shifts.abs().mean().item() < self.core / 2
         )
         return reaches and (coarsely or resolves)
-
-
-def lattice_unit(rewards: Tensor, finest: float) -> float | None:
-    """The largest unit, down to `finest`, of which every reward is a whole multiple."""
-    sizes = torch.cat([rewards.abs(), rewards.new_zeros(1)]).unique().double()
-    if not 1 < len(sizes) <= MAX_LATTICE_REWARDS:
-        return None
-    gap, largest = sizes.diff().min().item(), sizes[-1].item()
-    for parts in range(1, min(int(gap / finest), 1000) + 1):
-        # The largest reward fixes the unit more exactly than a gap between two float32s does.
-        unit: float = largest / round(largest * parts / gap)
-        if ((sizes / unit - (sizes / unit).round()).abs() < 1e-3).all():
-            return unit
-    return None
