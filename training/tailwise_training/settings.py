@@ -131,6 +131,8 @@ class SDPGSettings(ActorSettings):
 
 
 class VDGLSettings(QuantileSettings, ActorSettings):
-    """The defaults for discrete actions, and an actor's settings for a Box."""
+    """The defaults for discrete actions, and an actor's settings and walk for a Box."""
 
     preset_folders = ("choices", "box")
+
+    walk: Walk = 1
