@@ -86,7 +86,8 @@ class Traffic:
     def _call(self, caller, address, model):
         single = pb.ActRequest(model=model, observation=[0, 0])
         batch = pb.ActBatchRequest(model=model, observations=[0, 0] * 100)
-        with stub_for(address) as stub:
+        # A caller that reconnects to a dying worker would otherwise fail its calls for a second.
+        with stub_for(address, ("grpc.initial_reconnect_backoff_ms", 100)) as stub:
             stream = None
             while not self._stop.wait(self._pause):
                 sent = time.monotonic()
