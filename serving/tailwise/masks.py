@@ -9,9 +9,24 @@ from numpy.typing import NDArray
 from tailwise.errors import InvalidArgument
 from tailwise.inputs import as_floats, each_row
 from tailwise.interface import GivenMask
-from tailwise.spaces import ActionSpace, Box, Choices, MultiDiscrete
+from tailwise.spaces import ActionSpace, Box, Choices, Composite, MultiDiscrete, Space
 
 Mask: TypeAlias = NDArray[np.bool_]
+
+# The key of a mask, in an environment's `info` or in its Dict observation.
+MASK_KEY = "action_mask"
+
+
+def mask_columns(observations: Space, actions: ActionSpace) -> slice | None:
+    """Where a flat observation holds its own mask, as those of RLlib and PettingZoo do."""
+    if isinstance(actions, Box) or not isinstance(observations, Composite):
+        return None
+    start = 0
+    for key, part in zip(observations.keys, observations.parts, strict=False):
+        if key == MASK_KEY and part.size == actions.flags:
+            return slice(start, start + part.size)
+        start += part.size
+    return None
 
 
 def checked_masks(masks: GivenMask, space: ActionSpace, rows: int | None = None) -> Mask | None:

@@ -3,19 +3,18 @@
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
 from statistics import fmean
 
 import torch
 
-from tailwise.bundle import Bundle, Origin
+from tailwise.bundle import Bundle
 from tailwise.errors import InvalidArgument
 from tailwise.heap import keep_freed_blocks
 from tailwise_training.agents import Agent
 from tailwise_training.agents.assembly import assemble
 from tailwise_training.archive import State
 from tailwise_training.collector import Collector
-from tailwise_training.config import flag_words
+from tailwise_training.devices import choose_device
 from tailwise_training.environments import Copies, Source, open_envs
 from tailwise_training.environments.opening import check_apart
 from tailwise_training.environments.spaces import outline
@@ -23,6 +22,7 @@ from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.export import export
 from tailwise_training.kinds import KINDS
 from tailwise_training.loop import Loop
+from tailwise_training.origin import origin_of
 from tailwise_training.planning.learner import Counted
 from tailwise_training.seeding import global_state, restore_globals, seed_globals
 from tailwise_training.selection import Selector
@@ -42,7 +42,7 @@ class Training:
         self, agent: str, source: Source, envs: Copies, spare: Copies | None, settings: Settings
     ) -> None:
         """The `spare` copies are for the periodic evaluation."""
-        self.origin = _origin(agent, source, settings)
+        self.origin = origin_of(agent, source, settings)
         if envs.count != settings.copies:
             settings = settings.model_copy(update={"envs": envs.count})
         _check_horizon(settings)
@@ -151,37 +151,9 @@ def open_training(agent: str, source: Source, settings: Settings) -> Iterator[Tr
         yield Training(agent, source, envs, spare, settings)
 
 
-def choose_device(settings: Settings) -> torch.device:
-    if settings.device != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda")
-    if settings.device == "cpu" and settings.cuda_graph:
-        raise InvalidArgument("--cuda-graph needs --device cuda. On the CPU, use --no-cuda-graph.")
-    if settings.device == "cuda" or settings.cuda_graph:
-        cause = "it sees no GPU" if torch.version.cuda else "it is built without CUDA"
-        flag = "--cuda-graph" if settings.cuda_graph else "--device cuda"
-        raise InvalidArgument(
-            f"{flag}: torch {torch.__version__} cannot use CUDA, since {cause}. "
-            "Leave it out, or use a machine with an NVIDIA GPU and a CUDA build of torch."
-        )
-    return torch.device("cpu")
-
-
 def _check_horizon(settings: Settings) -> None:
     if (settings.horizon or 0) > (each := settings.steps // settings.copies):
         raise InvalidArgument(
             f"--horizon: got {settings.horizon}, which is never reached: each of the "
             f"{settings.copies} copies takes {each} steps. Use more --steps or fewer --envs."
         )
-
-
-def _origin(agent: str, source: Source, settings: Settings) -> Origin:
-    changed = settings.model_dump(mode="json", exclude_defaults=True)
-    flags = [word for key, value in changed.items() for word in flag_words(key, value)]
-    return Origin(
-        agent=agent,
-        environment=source.id,
-        recipe=source.recipe,
-        command=shlex.join(["tailwise", "train", agent, source.id, *flags]),
-        settings=settings.model_dump(mode="json"),
-        libraries={name: version(name) for name in ("tailwise", "torch", "gymnasium")},
-    )
