@@ -1,14 +1,17 @@
 """The Python client's streams, shared messages, deadlines and asyncio form."""
 
 import asyncio
-import os
 import signal
+import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
+import grpc
 import numpy as np
 import pytest
 from benchmarks.processes import ROOT, eventually, free_port, serving
@@ -22,7 +25,10 @@ from tailwise import (
     FailedPrecondition,
     InvalidArgument,
     load,
+    wire,
 )
+from tailwise.remote import channel
+from tailwise.v1 import policy_pb2 as pb
 
 TABLE, INVENTORY = ROOT / "tests/stored/format-1", ROOT / "models/inventory"
 
@@ -162,16 +168,121 @@ def test_a_crowd_of_first_calls_meets_its_deadline_in_asyncio(server):
     assert time.monotonic() - started < 1
 
 
-def test_renewed_streams_leave_no_threads_and_a_new_process_opens_its_own(client, monkeypatch):
+def test_renewed_streams_leave_no_threads(client):
     policy, before = client.policy("format-1", timeout=0.5), threading.active_count()
     for _ in range(15):
         policy.act([0, 0])
         time.sleep(0.05)
     assert threading.active_count() < before + 6
-    inherited = policy.lane
-    monkeypatch.setattr(os, "getpid", lambda: -1)
-    assert policy.act([1, 0]).score == 6
-    assert policy.lane is not inherited
+
+
+def crowd(address, count):
+    """Single decisions that the client joins, and what became of each."""
+
+    async def run():
+        async with AsyncClient(address) as own:
+            await (policy := own.policy()).act([0, 0])
+            calls = (policy.act([index, 0]) for index in range(count))
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    return asyncio.run(run())
+
+
+@pytest.mark.parametrize("code", ["RESOURCE_EXHAUSTED", "CANCELLED", "DEADLINE_EXCEEDED"])
+def test_a_batch_that_is_refused_for_overload_is_not_sent_again(code):
+    described = wire.encode_description(load(TABLE).describe()).SerializeToString()
+    refused_rows = []
+
+    def refuse(request, context):
+        refused_rows.append(len(pb.ActBatchRequest.FromString(request).observations) // 2)
+        context.abort(grpc.StatusCode[code], "the model's queue is full")
+
+    def answer(*_):
+        # The other decisions gather meanwhile.
+        time.sleep(0.1)
+        return wire.encode_decision(load(TABLE).act([0, 0]))
+
+    methods = {"DescribeModel": lambda *_: described, "Act": answer, "ActBatch": refuse}
+    handlers = {name: grpc.unary_unary_rpc_method_handler(each) for name, each in methods.items()}
+    busy = grpc.server(
+        ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler(wire.SERVICE, handlers)]
+    )
+    port = busy.add_insecure_port("127.0.0.1:0")
+    busy.start()
+    try:
+        errors = [each for each in crowd(f"127.0.0.1:{port}", 256) if isinstance(each, Exception)]
+    finally:
+        busy.stop(0)
+    assert sum(refused_rows) == len(errors) > 200
+    assert {error.code for error in errors} == {code}
+
+
+def test_a_batch_that_is_refused_for_its_size_is_split_and_all_are_answered():
+    with serving(TABLE, "--max-rows", 20, "--metrics-port", 0) as server:
+        assert [each.score for each in crowd(server.address, 1000)] == list(range(5, 1005))
+        assert 0 < server.metric("calls_total", status="RESOURCE_EXHAUSTED") <= 15
+
+
+def test_a_silent_replica_loses_its_share_of_the_calls(server, monkeypatch):
+    for name, value in channel._OPTIONS.items():
+        if name.endswith("_ms") and ("keepalive" in name or "ping" in name):
+            monkeypatch.setitem(channel._OPTIONS, name, value // 10)
+    with (
+        serving(TABLE) as other,
+        Client(f"ipv4:{server.address},{other.address}", timeout=4) as both,
+    ):
+        eventually(lambda: {len(both.models()) for _ in range(2)} == {1, 2})
+        with stopped(other):
+            assert [len(both.models()) for _ in range(6)] == [2] * 6
+
+
+_FORKING = """
+import asyncio, os, signal, sys, tailwise
+
+client, other = tailwise.Client(sys.argv[1]), tailwise.AsyncClient(sys.argv[1])
+(policy := client.policy("format-1")).act([0, 0])
+asyncio.run(other.models())
+if os.fork() == 0:
+    signal.alarm(20)
+    for call in (
+        lambda: policy.act([0, 0]),
+        client.models,
+        lambda: asyncio.run(other.models()),
+        lambda: asyncio.run(other.policy("format-1").act([0, 0])),
+    ):
+        try:
+            call()
+        except tailwise.FailedPrecondition as error:
+            print(error, flush=True)
+    client.close()
+    print(tailwise.Client(sys.argv[1]).policy("format-1").act([1, 0]).score, flush=True)
+    os._exit(0)
+os.wait()
+print(policy.act([2, 0]).score)
+"""
+
+
+def test_after_a_fork_an_inherited_client_fails_at_once_and_a_new_one_works(server):
+    command = [sys.executable, "-c", _FORKING, server.address]
+    lines = subprocess.check_output(command, text=True, timeout=60).splitlines()
+    assert ["Make a new Client" in line for line in lines[:-2]] == [True] * 4
+    assert lines[-2:] == ["6.0", "7.0"]
+
+
+def test_a_proxy_gets_the_calls_that_leave_the_machine_and_no_others(server, monkeypatch):
+    port = server.address.split(":")[1]
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in "no_proxy", "no_grpc_proxy", "grpc_proxy", "https_proxy":
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        for host in "127.0.0.1", "localhost", "dns:///localhost", "ipv4:127.0.0.1":
+            with Client(f"{host}:{port}", timeout=2) as local:
+                local.check_health()
+        with Client("policies.test:443", timeout=0.2) as far, pytest.raises(DeadlineExceeded):
+            far.check_health()
+        proxy.settimeout(10)
+        with proxy.accept()[0] as asked:
+            assert asked.recv(100).startswith(b"CONNECT policies.test:443")
 
 
 def test_a_model_that_comes_back_with_other_actions_is_never_misread(tmp_path):

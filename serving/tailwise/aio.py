@@ -36,10 +36,10 @@ class AsyncClient:
         return AsyncPolicy(self._client.policy(model, timeout=timeout), self._threads)
 
     async def models(self) -> list[Description]:
-        return await _within(self._client.timeout, self._threads.submit(self._client.models))
+        return await _within(self._client.deadline(), self._threads.submit(self._client.models))
 
     async def check_health(self) -> None:
-        await _within(self._client.timeout, self._threads.submit(self._client.check_health))
+        await _within(self._client.deadline(), self._threads.submit(self._client.check_health))
 
     async def close(self) -> None:
         await asyncio.to_thread(self._client.close)
@@ -73,7 +73,7 @@ class AsyncPolicy:
         lane = policy.lane or await self._in_thread(lambda: policy.lane or policy.open(deadline))
         given = observation, objective, action_mask, with_alternatives, episode, step
         decision = lane.submit(asking.one(lane.known, *given), deadline)
-        return await _within(deadline - time.monotonic(), decision)
+        return await _within(deadline, decision)
 
     async def act_batch(
         self,
@@ -93,7 +93,7 @@ class AsyncPolicy:
         return await self._in_thread(self._policy.describe)
 
     async def _in_thread(self, call: Callable[[], Result]) -> Result:
-        return await _within(self._policy.timeout, self._threads.submit(call))
+        return await _within(self._policy.deadline(), self._threads.submit(call))
 
 
 class AsyncEpisode:
@@ -119,9 +119,9 @@ class AsyncEpisode:
         return decision
 
 
-async def _within(seconds: float, future: Future[Result]) -> Result:
+async def _within(deadline: float, future: Future[Result]) -> Result:
     try:
-        async with asyncio.timeout(seconds + GRACE_SECONDS):
+        async with asyncio.timeout(deadline + GRACE_SECONDS - time.monotonic()):
             return await asyncio.wrap_future(future)
     except TimeoutError:
         raise expired() from None

@@ -50,17 +50,17 @@ class Client:
         return RemotePolicy(self._connection, self._lanes, model, seconds)
 
     def models(self) -> list[Description]:
-        listed = self._connection.call("ListModels", b"", pb.ListModelsResponse, self._deadline())
+        listed = self._connection.call("ListModels", b"", pb.ListModelsResponse, self.deadline())
         return [wire.decode_description(model) for model in listed.models]
 
     def check_health(self) -> None:
         """Raises Unavailable, unless a replica is ready."""
-        asked = "Check", b"", HealthCheckResponse, self._deadline(), "grpc.health.v1.Health"
+        asked = "Check", b"", HealthCheckResponse, self.deadline(), "grpc.health.v1.Health"
         if self._connection.call(*asked).status != HealthCheckResponse.SERVING:
             raise Unavailable(f"the server at {self._address} is shutting down")
 
     def close(self) -> None:
-        self._connection.channel.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +68,9 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _deadline(self) -> float:
+    def deadline(self) -> float:
+        """For a call that begins now."""
+        self._connection.check_process()
         return time.monotonic() + self.timeout
 
 

@@ -1,4 +1,4 @@
-"""Opens a client's connection: its TLS, its balancing and its retries."""
+"""Opens a client's connection: its TLS, its balancing, its keepalive and its retries."""
 
 import json
 import re
@@ -37,6 +37,12 @@ _OPTIONS = {
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
     "grpc.dns_min_time_between_resolutions_ms": 1000,
+    # A replica that falls silent closes no connection, and would keep its share of the calls.
+    "grpc.keepalive_time_ms": 5000,
+    "grpc.keepalive_timeout_ms": 5000,
+    "grpc.http2.ping_timeout_ms": 5000,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_pings_without_data": 0,
     # Or all clients in a process would share one connection, and so one worker.
     "grpc.use_local_subchannel_pool": 1,
 }
@@ -53,20 +59,29 @@ def open_channel(
     has_files = any(file is not None for file in (ca, cert, key))
     if tls is False and has_files:
         raise InvalidArgument("TLS is turned off, and yet a certificate is given. Drop one.")
+    local = _is_this_machine(address)
+    # A proxy would reach its own machine, and not this one.
+    options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", int(not local))]
     if tls is None:
         # A token leaves this machine in the clear only where the caller says so.
-        tls = has_files or (has_token and not _is_loopback(address))
+        tls = has_files or (has_token and not local)
     if not tls:
-        return grpc.insecure_channel(address, list(_OPTIONS.items()))
+        return grpc.insecure_channel(address, options)
     identity = (None, None) if cert is key is None else credentials.read_identity(cert, key)
     authority = None if ca is None else credentials.read_authority(ca)
     secured = grpc.ssl_channel_credentials(authority, *identity)
-    return grpc.secure_channel(address, secured, list(_OPTIONS.items()))
+    return grpc.secure_channel(address, secured, options)
 
 
-def _is_loopback(address: str) -> bool:
-    host = re.sub(r"^dns:///|:\d+$", "", address).strip("[]")
+def _is_this_machine(address: str) -> bool:
+    """`ipv4:` and `ipv6:` begin a list of addresses."""
+    listed = re.sub(r"^(dns|ipv4|ipv6):(///)?(?!\d+$)", "", address).split(",")
+    return all(_is_loopback(re.sub(r":\d+$", "", each).strip("[]")) for each in listed)
+
+
+def _is_loopback(host: str) -> bool:
     try:
-        return ip_address(host).is_loopback
+        # A server prints the wildcard that it listens on, and to connect to that is to stay here.
+        return ip_address(host).is_loopback or ip_address(host).is_unspecified
     except ValueError:
-        return host.lower() == "localhost"
+        return host.lower().removesuffix(".") == "localhost"

@@ -1,5 +1,6 @@
 """Unary calls and streams on one channel, with their deadlines and their errors."""
 
+import os
 import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -7,13 +8,14 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from tailwise.errors import DeadlineExceeded, TailwiseError, Unavailable
+from tailwise.errors import DeadlineExceeded, FailedPrecondition, TailwiseError, Unavailable
 from tailwise.v1 import policy_pb2 as pb
 from tailwise.wire import SERVICE
 
 Reply = TypeVar("Reply", bound=Message)
 
-RETRY_SECONDS = 0.01
+# Between tries at a server that is away: the least and the most.
+RETRY_SECONDS = 0.01, 0.5
 _ERRORS = {kind.code: kind for kind in TailwiseError.__subclasses__()}
 _ADVICE = {
     "UNAVAILABLE": (
@@ -26,9 +28,21 @@ _ADVICE = {
 
 class Connection:
     def __init__(self, channel: grpc.Channel, address: str, token: str | None) -> None:
-        self.channel, self._address = channel, address
+        self._channel, self._address, self._pid = channel, address, os.getpid()
         self._metadata = None if token is None else (("authorization", f"Bearer {token}"),)
         self._was_served = False
+
+    def check_process(self) -> None:
+        """A fork copies neither gRPC's threads nor this client's, and a call would wait on them."""
+        if os.getpid() != self._pid:
+            raise FailedPrecondition(
+                "this client was made before a fork, and belongs to the parent process. "
+                "Make a new Client in each process, after the fork."
+            )
+
+    def close(self) -> None:
+        if os.getpid() == self._pid:
+            self._channel.close()
 
     def call(
         self,
@@ -39,8 +53,8 @@ class Connection:
         service: str = SERVICE,
     ) -> Reply:
         """Once a server has answered, its absence is taken for a restart, and waited out."""
-        send: Any = self.channel.unary_unary(f"/{service}/{method}", None, kind.FromString)
-        failure = None
+        send: Any = self._channel.unary_unary(f"/{service}/{method}", None, kind.FromString)
+        failure, pause = None, min(RETRY_SECONDS)
         while True:
             try:
                 reply: Reply = send(
@@ -57,13 +71,14 @@ class Connection:
                     expired = failure if isinstance(refusal, DeadlineExceeded) else None
                     raise expired or refusal from None
                 failure = refusal
-                time.sleep(RETRY_SECONDS)
+                time.sleep(max(min(pause, deadline - time.monotonic()), 0))
+                pause = min(2 * pause, max(RETRY_SECONDS))
             else:
                 self._was_served = True
                 return reply
 
     def stream(self, requests: Iterator[bytes], deadline: float) -> Any:
-        send: Any = self.channel.stream_stream(
+        send: Any = self._channel.stream_stream(
             f"/{SERVICE}/ActStream", None, pb.ActResponse.FromString
         )
         return send(requests, timeout=deadline - time.monotonic(), metadata=self._metadata)
@@ -71,4 +86,6 @@ class Connection:
     def explained(self, code: str, message: str | None) -> TailwiseError:
         if code in _ADVICE:
             message = f"{_ADVICE[code].format(address=self._address)} ({message})"
-        return _ERRORS.get(code, TailwiseError)(message)
+        error = _ERRORS.get(code, TailwiseError)(message)
+        error.code = code
+        return error

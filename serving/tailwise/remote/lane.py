@@ -1,16 +1,23 @@
 """Carries one model's single decisions. Those that come while a message is away share the next."""
 
-import os
+import re
 import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
+from itertools import chain
 from threading import Lock, Thread
 from typing import NamedTuple
 
 from tailwise import wire
 from tailwise.decisions import Decision, Description
-from tailwise.errors import DeadlineExceeded, NotFound, Unauthenticated
+from tailwise.errors import (
+    DeadlineExceeded,
+    FailedPrecondition,
+    InvalidArgument,
+    ResourceExhausted,
+    TailwiseError,
+)
 from tailwise.remote import asking
 from tailwise.remote.asking import Ask
 from tailwise.remote.connection import Connection
@@ -23,6 +30,11 @@ MOST_ROWS, MOST_BYTES = 256, 2**19
 BUSY_SECONDS = 0.5
 # Past its deadline a caller waits this long for the error of its own call, which says more.
 GRACE_SECONDS = 0.02
+
+# The statuses that one row can bring upon a batch.
+_ROW_FAULTS = InvalidArgument.code, FailedPrecondition.code, TailwiseError.code
+# Size and overload share a status. These are the server's words for size, and gRPC's.
+_TOO_LARGE = re.compile("Split them|larger than max")
 
 
 def expired() -> DeadlineExceeded:
@@ -39,7 +51,7 @@ class Lane:
     def __init__(
         self, connection: Connection, model: str, known: Description, timeout: float
     ) -> None:
-        self._connection, self._model, self.known, self.pid = connection, model, known, os.getpid()
+        self._connection, self._model, self.known = connection, model, known
         self._stepper, self._last_sent = Stepper(connection, timeout), -BUSY_SECONDS
         self._most = max(min(MOST_BYTES // (4 * known.observation_space.size), MOST_ROWS), 1)
         self._lock, self._busy, self._waiting = Lock(), False, deque[Waiting]()
@@ -93,26 +105,35 @@ class Lane:
             return taken
 
     def _send(self, group: Sequence[Waiting]) -> None:
-        """One bad or expired row fails a batch, and halving finds it."""
-        try:
-            decisions = self._send_together(group) if group else []
-        except Exception as error:
-            if len(group) == 1 or isinstance(error, NotFound | Unauthenticated):
-                for each in group:
-                    each.decision.set_exception(error)
-                return
-        else:
-            for each, decision in zip(group, decisions, strict=True):
-                each.decision.set_result(decision)
-            return
-        self._send(group[: len(group) // 2])
-        self._send(group[len(group) // 2 :])
+        """Halving finds a bad row, or a size that the server takes. Other faults end all rows."""
+        parts = [group] if group else []
+        while parts:
+            part = parts.pop()
+            try:
+                decisions = self._send_together(part)
+            except Exception as error:
+                too_large = isinstance(error, ResourceExhausted) and _TOO_LARGE.search(str(error))
+                if not (
+                    too_large or (isinstance(error, TailwiseError) and error.code in _ROW_FAULTS)
+                ):
+                    for each in chain(part, *parts):
+                        each.decision.set_exception(error)
+                    return
+                if half := len(part) // 2:
+                    parts += part[half:], part[:half]
+                    self._most = min(self._most, half) if too_large else self._most
+                else:
+                    part[0].decision.set_exception(error)
+            else:
+                for each, decision in zip(part, decisions, strict=True):
+                    each.decision.set_result(decision)
 
     def _send_together(self, group: Sequence[Waiting]) -> list[Decision]:
         if len(group) == 1:
             return [self._send_one(group[0].ask, group[0].deadline)]
         request = asking.joined(self._model, self.known, [each.ask for each in group])
-        deadline = min(each.deadline for each in group)
+        # Each caller gives up at its own, so the earliest need not fail the others.
+        deadline = max(each.deadline for each in group)
         reply = self._connection.call("ActBatch", request, pb.ActBatchResponse, deadline)
         return list(wire.decode_decisions(reply, self.known.action_space))
 

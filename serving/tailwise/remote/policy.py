@@ -1,6 +1,5 @@
 """A policy on a server."""
 
-import os
 import time
 from collections.abc import Sequence
 
@@ -28,12 +27,7 @@ class RemotePolicy(Policy):
     ) -> None:
         """Policies that agree on everything share one of the `lanes`, and so their messages."""
         self._connection, self._lanes, self._model, self.timeout = connection, lanes, model, timeout
-        self._lane: Lane | None = None
-
-    @property
-    def lane(self) -> Lane | None:
-        """A lane's threads do not survive a fork."""
-        return self._lane if self._lane and self._lane.pid == os.getpid() else None
+        self.lane: Lane | None = None
 
     def act(
         self,
@@ -75,10 +69,12 @@ class RemotePolicy(Policy):
         fresh = Lane(self._connection, self._model, known, self.timeout)
         if len(self._lanes) >= MOST_LANES:
             self._lanes.clear()
-        self._lane = self._lanes.setdefault((self._model, self.timeout, fresh.pid, terms), fresh)
-        return self._lane
+        self.lane = self._lanes.setdefault((self._model, self.timeout, terms), fresh)
+        return self.lane
 
     def deadline(self) -> float:
+        """For a call that begins now."""
+        self._connection.check_process()
         return time.monotonic() + self.timeout
 
     def _describe(self, deadline: float) -> Description:
