@@ -9,9 +9,12 @@ import pytest
 import tritonclient.grpc as triton
 from benchmarks.processes import ROOT, serving
 from tritonclient.grpc import service_pb2, service_pb2_grpc
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.grpc.model_config_pb2 import DataType
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
 
 from tailwise import CVaR, EpisodeStep, load
+from tailwise.spaces import Box
+from tests.production.bundles import TABLE, amended
 from tests.production.test_requests import Forger
 
 TOKEN = "a-token-of-some-length"
@@ -22,7 +25,9 @@ ROWS = np.float32([[0, 0], [3, 5], [9, 1]])
 @pytest.fixture(scope="module")
 def server(models, tmp_path_factory):
     (tokens := tmp_path_factory.mktemp("inference") / "tokens").write_text(TOKEN)
-    folders = models, ROOT / "models/inventory", ROOT / "tests/stored/format-2"
+    screen = Box(shape=(2,), low=(0, 0), high=(255, 255), pixels=True)
+    amended(TABLE, observation_space=screen).write(pixels := tokens.with_name("pixels"))
+    folders = models, pixels, ROOT / "models/inventory", ROOT / "tests/stored/format-2"
     with serving(*folders, "--auth-token-file", tokens) as running:
         yield running
 
@@ -65,11 +70,7 @@ def test_probes_need_no_token_and_all_else_does(kserve):
 def test_metadata_and_config_describe_what_inference_takes_and_gives(kserve, infer):
     about = kserve.get_model_metadata("dial", headers=HEADERS)
     config = kserve.get_model_config("dial", headers=HEADERS, as_json=True)["config"]
-    assert config["input"][0] == {
-        "name": "observations",
-        "data_type": "TYPE_FP32",
-        "dims": ["-1", "1"],
-    }
+    assert config["input"] == [{"name": "observations", "data_type": "TYPE_FP32", "dims": ["1"]}]
     assert [(port["name"], port["data_type"]) for port in config["output"]] == [
         (port.name, f"TYPE_{port.datatype}") for port in about.outputs
     ]
@@ -79,6 +80,24 @@ def test_metadata_and_config_describe_what_inference_takes_and_gives(kserve, inf
         assert given.datatype == port.datatype
         assert all(want in (-1, got) for want, got in zip(port.shape, given.shape, strict=True))
     assert result.as_numpy("actions").tolist() == [[[1], [2]], [[2], [2]]]
+
+
+@pytest.mark.parametrize("model", ["inventory", "format-2", "pixels"])
+def test_a_request_can_be_made_from_the_metadata_and_config_alone(kserve, infer, model):
+    """As perf_analyzer makes one: it sends every input, with a batch before each one's dims."""
+    about = kserve.get_model_metadata(model, headers=HEADERS)
+    config = kserve.get_model_config(model, headers=HEADERS).config
+    assert config.max_batch_size == 100_000
+    for described, configured in (about.inputs, config.input), (about.outputs, config.output):
+        assert [(port.name, f"TYPE_{port.datatype}", port.shape[1:]) for port in described] == [
+            (port.name, DataType.Name(port.data_type), port.dims[:]) for port in configured
+        ]
+    zeros = {
+        port.name: np.zeros([3, *port.shape[1:]], triton_to_np_dtype(port.datatype))
+        for port in about.inputs
+    }
+    assert infer(model, **zeros).as_numpy("scores").shape == (3,)
+    assert (zeros["observations"].dtype == np.uint8) == (model == "pixels")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int32, np.float16])

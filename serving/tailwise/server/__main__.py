@@ -3,8 +3,9 @@
 import signal
 import sys
 
-# Ctrl-C reaches the whole process group, and the supervisor answers it for all.
+# Ctrl-C and a closing terminal reach the whole process group. The supervisor answers for all.
 signal.signal(signal.SIGINT, signal.SIG_IGN)
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 from tailwise.server.worker import work  # noqa: E402
 

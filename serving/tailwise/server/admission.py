@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tailwise.errors import ResourceExhausted, Unavailable
@@ -17,8 +19,6 @@ def draining() -> Unavailable:
 class Admission:
     def __init__(self, limits: Limits) -> None:
         self.closed = False
-        # Streams that wait for their next request.
-        self.idle: set[asyncio.Task[Any]] = set()
         self._limits = limits
         self._calls: set[asyncio.Task[Any]] = set()
         self._streams: set[asyncio.Task[Any]] = set()
@@ -34,26 +34,25 @@ class Admission:
     def admit_stream(self) -> None:
         self._admit(self._streams, self._limits.streams, "open streams (--max-streams)")
 
-    def admit_work(self, model: str, rows: int, size: int, has_neighbours: bool) -> None:
-        """For a call that must wait its turn. One model leaves room for any others."""
+    @contextmanager
+    def queued(self, model: str, rows: int, leaves_room: bool) -> Iterator[None]:
+        """For a request that must wait its turn. `leaves_room` is for other models' calls."""
         limits, waiting = self._limits, self._waiting[model]
-        if (
-            (has_neighbours and waiting["calls"] >= limits.queued_calls)
-            or waiting["rows"] + rows > limits.queued_rows
-            or waiting["bytes"] + size > limits.queued_bytes
-        ):
+        crowded = leaves_room and waiting["calls"] >= limits.queued_calls
+        if crowded or waiting["rows"] + rows > limits.queued_rows:
             raise ResourceExhausted(
                 f"the model's queue is full, with {waiting['rows']:,} rows in "
                 f"{waiting['calls']:,} calls. {_RETRY}"
             )
-        waiting.update(own := {"calls": 1, "rows": rows, "bytes": size})
-        current_call().add_done_callback(lambda _: waiting.subtract(own))
+        waiting.update(own := {"calls": 1, "rows": rows})
+        try:
+            yield
+        finally:
+            waiting.subtract(own)
 
     async def close(self, seconds: float) -> int:
         """Admit no more, and wait for what was admitted. Returns how much did not finish."""
         self.closed = True
-        for stream in self.idle:
-            stream.cancel()
         if admitted := self._calls | self._streams:
             _, admitted = await asyncio.wait(admitted, timeout=seconds)
         return len(admitted)

@@ -9,6 +9,7 @@ from functools import partial
 from tailwise import inputs
 from tailwise.server import canary
 from tailwise.server.admission import Admission
+from tailwise.server.budget import Budget
 from tailwise.server.calls import Call
 from tailwise.server.catalog import Route
 from tailwise.server.computing import Computer, Job
@@ -31,30 +32,34 @@ Waiting = tuple[Job, asyncio.Future[bytes]]
 
 
 class Answerer:
-    def __init__(self, admission: Admission, most_rows: int) -> None:
+    def __init__(self, admission: Admission, budget: Budget, most_rows: int) -> None:
         self._admission, self._most_rows = admission, most_rows
-        self._computer, self._loop = Computer(), asyncio.get_running_loop()
+        self._computer, self._loop = Computer(budget), asyncio.get_running_loop()
         self._threads = defaultdict[str, ThreadPoolExecutor](partial(ThreadPoolExecutor, THREADS))
         # A key is here for as long as a turn for its requests is due or under way.
         self._waiting: dict[object, list[Waiting]] = {}
 
-    async def answer(self, call: Call, route: Route, question: Question, size: int | None) -> bytes:
-        """`size` is in bytes. A stream gives none: it has one request at a time."""
+    async def answer(self, call: Call, route: Route, question: Question, on_stream: bool) -> bytes:
         job = Job(call, route, question, canary.sides_for(route, question))
         call.version, call.objective = job.served.policy.version, question.objective
         inputs.check_rows(question.rows, self._most_rows)
-        lone = self._admission.has_one and (call.alone or size is None)
+        lone = self._admission.has_one and (call.alone or on_stream)
         quick = job.seconds(question.rows) <= (LONGER_INLINE_SECONDS if lone else INLINE_SECONDS)
-        if not quick and size is not None:
-            self._admission.admit_work(call.model, question.rows, size, route.has_neighbours)
-        joinable = isinstance(question, Single) and not question.with_alternatives
-        if joinable and not lone:
-            return await self._join(job, 0 if size is None else PASSES)
+        if quick or (on_stream and question.rows == 1):
+            # Streams have a limit of their own, and with it their single decisions.
+            return await self._compute(job, lone, quick, on_stream)
+        with self._admission.queued(call.model, question.rows, route.has_neighbours):
+            return await self._compute(job, lone, quick, on_stream)
+
+    async def _compute(self, job: Job, lone: bool, quick: bool, on_stream: bool) -> bytes:
+        call, _, question, _ = job
+        await call.memory.add(job.answer_bytes())
+        if isinstance(question, Single) and not (lone or question.with_alternatives):
+            return await self._join(job, 0 if on_stream else PASSES)
         if quick:
             return self._computer.alone(job)
-        return await self._loop.run_in_executor(
-            self._threads[call.model], self._computer.alone, job
-        )
+        work = call.memory.work = self._threads[call.model].submit(self._computer.alone, job)
+        return await asyncio.wrap_future(work)
 
     def _join(self, job: Job, passes: int) -> asyncio.Future[bytes]:
         """No timer: a turn comes when the loop has taken in all that has already arrived."""

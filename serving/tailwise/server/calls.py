@@ -10,6 +10,7 @@ import grpc
 
 from tailwise.errors import DeadlineExceeded, TailwiseError
 from tailwise.server import metrics
+from tailwise.server.budget import Reservation
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -29,8 +30,8 @@ class Call:
     alone = _ended = False
     _next_log = 0.0
 
-    def __init__(self, method: str, context: Context) -> None:
-        self._method, self._context = method, context
+    def __init__(self, method: str, context: Context, memory: Reservation) -> None:
+        self._method, self._context, self.memory = method, context, memory
         self.arrived = time.perf_counter()
 
     def check_wanted(self) -> None:
@@ -45,6 +46,8 @@ class Call:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._ended, status = True, self._status(error)
+        if error:
+            self.memory.release()
         if metrics.ENABLED:
             metrics.calls(self._method, status, self.model, self.version, self.objective).inc()
         if status != TailwiseError.code:
@@ -62,4 +65,10 @@ class Call:
         if isinstance(error, asyncio.CancelledError):
             left = self._context.time_remaining()
             return "CANCELLED" if left is None or left > DEADLINE_SLACK else DeadlineExceeded.code
+        if isinstance(error, grpc.aio.AbortError):
+            return self._context.code().name
         return error.code if isinstance(error, TailwiseError) else TailwiseError.code
+
+
+def status(error: TailwiseError) -> tuple[grpc.StatusCode, str]:
+    return grpc.StatusCode[error.code], str(error)

@@ -1,6 +1,7 @@
 """The models that a worker holds at one moment, by every name that they answer to."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import NamedTuple
 
 from tailwise.bundle import Bundle
@@ -8,6 +9,7 @@ from tailwise.errors import InvalidArgument, NotFound
 from tailwise.policy import LocalPolicy
 from tailwise.probing import probe
 from tailwise.runtime import Device
+from tailwise.server import sizes
 from tailwise.server.orders import Routing
 
 # gRPC clients drop a status whose text passes about 8 KiB.
@@ -20,6 +22,11 @@ class Served:
     def __init__(self, bundle: Bundle, name: str, version: str, device: Device) -> None:
         self.policy = LocalPolicy(bundle, name, version, device)
         self.costs = probe(self.policy)
+        # The memory for one row's answer, by whether it is in an episode and has alternatives.
+        self.row_bytes = {
+            form: sizes.answer_row(bundle.manifest, *form)
+            for form in product((False, True), repeat=2)
+        }
 
 
 class Route(NamedTuple):

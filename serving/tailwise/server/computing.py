@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tailwise.decisions import Decisions
-from tailwise.server import canary, metrics
+from tailwise.server import canary, memory, metrics
+from tailwise.server.budget import Budget
 from tailwise.server.calls import Call
 from tailwise.server.catalog import Route, Served
 from tailwise.server.questions import Answer, Joined, Question, Single
 from tailwise.server.shadow import Shadow
+
+LARGE_BYTES = 2**26
 
 
 class Job(NamedTuple):
@@ -29,19 +32,34 @@ class Job(NamedTuple):
         costs = self.served.costs
         return (costs.episode_step if self.question.episodes else costs.decision).of(rows)
 
+    def answer_bytes(self) -> int:
+        """Where both sides of a canary answer, each one's arrays are widened and then merged."""
+        main, second = self.route.main, self.route.canary
+        if second and any(self.sides) and not all(self.sides):
+            return 2 * max(self.bytes_on(main), self.bytes_on(second))
+        return self.bytes_on(self.served)
+
+    def bytes_on(self, served: Served) -> int:
+        question = self.question
+        alternatives = isinstance(question, Single) and question.with_alternatives
+        return question.rows * served.row_bytes[bool(question.episodes), alternatives]
+
 
 class Computer:
-    def __init__(self) -> None:
-        self._shadow = Shadow()
+    def __init__(self, budget: Budget) -> None:
+        self._shadow = Shadow(budget)
 
     def alone(self, job: Job) -> bytes:
         call, _, question, _ = job
         call.check_wanted()
         started = time.perf_counter()
         try:
-            answer = self._answer(job, question, call.check_wanted)
+            answer = self._answer([job], question, call.check_wanted)
         finally:
             call.objective = question.objective
+        if call.memory.size > LARGE_BYTES:
+            # The parts that it was computed in would stay resident beside the reply.
+            memory.release_unused()
         reply = question.encode(answer)
         _count([job], question, started)
         return reply
@@ -53,7 +71,7 @@ class Computer:
             if len(jobs) == 1:
                 return [self.alone(jobs[0])]
             joined = Joined([job.question for job in jobs if isinstance(job.question, Single)])
-            answer = self._answer(jobs[0], joined, lambda: None)
+            answer = self._answer(jobs, joined, lambda: None)
             assert isinstance(answer, Decisions)
             replies = list(map(joined.encode, answer))
             _count(jobs, joined, started)
@@ -64,10 +82,15 @@ class Computer:
         half = len(jobs) // 2
         return [*self.together(jobs[:half]), *self.together(jobs[half:])]
 
-    def _answer(self, job: Job, question: Question, before_part: Callable[[], None]) -> Answer:
-        answer = canary.answer(job.route, job.sides, question, before_part)
-        if job.route.shadow:
-            self._shadow.follow(job.route.shadow.policy, question, answer)
+    def _answer(
+        self, jobs: Sequence[Job], question: Question, before_part: Callable[[], None]
+    ) -> Answer:
+        _, route, _, sides = jobs[0]
+        answer = canary.answer(route, sides, question, before_part)
+        if shadow := route.shadow:
+            # It keeps the requests, and makes answers of its own.
+            size = sum(j.call.memory.size - j.answer_bytes() + j.bytes_on(shadow) for j in jobs)
+            self._shadow.follow(shadow.policy, question, answer, size)
         return answer
 
 

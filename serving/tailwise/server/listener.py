@@ -2,26 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection
 
 from tailwise.errors import Unavailable
 from tailwise.server import inference
-from tailwise.server.auth import BearerTokens
 from tailwise.server.catalog import Catalog
-from tailwise.server.core import Core
+from tailwise.server.core import Core, Handler
 from tailwise.server.inference.servicer import InferenceServicer
 from tailwise.server.servicer import PolicyServicer
 from tailwise.server.settings import Security, Settings
+from tailwise.server.standard import REQUEST_BYTES, Health, Reflection
+from tailwise.server.tls import Certificates
 from tailwise.wire import SERVICE
 
 # After the last reply, for it to arrive and for clients that watch health to move on.
 LINGER_SECONDS = 0.5
 # What a stream may send ahead of what has been read.
-WINDOW_BYTES = 256 * 2**10
+WINDOW_BYTES = 64 * 2**10
 # Calls that grpcio holds before Python has seen them. Past this it cancels them itself.
 BACKLOG = 10_000
 
@@ -32,62 +33,59 @@ class Listener:
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
         self.core = Core(catalog, settings.limits)
         self._settings = settings
-        self._health = health.aio.HealthServicer()
+        self._health = Health(self.core)
+        self._certificates = Certificates(settings.security)
         self._servers: list[grpc.aio.Server] = []
 
     async def start(self) -> None:
-        settings, security = self._settings, self._settings.security
-        await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
-        guards = [BearerTokens(security.tokens)] if security.tokens else []
-        server = grpc.aio.server(interceptors=guards, options=_options(settings))
-        servicers: dict[str, type[PolicyServicer | InferenceServicer]] = {
-            SERVICE: PolicyServicer,
-            inference.SERVICE: InferenceServicer,
+        settings, core = self._settings, self.core
+        await self.secure(settings.security)
+        guards = [] if settings.security.tokens is None else [core.tokens]
+        checks = {health.SERVICE_NAME: self._health.handlers()}
+        services = {
+            SERVICE: PolicyServicer(core).handlers(),
+            inference.SERVICE: InferenceServicer(core).handlers(),
+            **checks,
+            reflection.SERVICE_NAME: Reflection(core).handlers(),
         }
-        # Not as registered methods: each of those makes every call to any method dearer.
-        server.add_generic_rpc_handlers(
-            [
-                grpc.method_handlers_generic_handler(name, kind(self.core).handlers())
-                for name, kind in servicers.items()
-            ]
-        )
-        services = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        reflection.enable_server_reflection(services, server)
-        await self._open(server, settings.addresses, _credentials(security))
+        server = grpc.aio.server(interceptors=guards, options=_options(settings))
+        await self._open(server, services, settings.addresses, self._certificates.credentials)
         if settings.health_addresses:
-            # Anyone may call it, so it takes nothing large.
-            options = _options(settings, request_bytes=1024)
-            await self._open(grpc.aio.server(options=options), settings.health_addresses, None)
+            server = grpc.aio.server(options=_options(settings, REQUEST_BYTES))
+            plain = grpc.insecure_server_credentials
+            await self._open(server, checks, settings.health_addresses, plain)
+
+    async def secure(self, security: Security) -> None:
+        self._certificates.security = security
+        self.core.tokens.accept(security.tokens or ())
+        await self._health.report(serving=not security.expired)
 
     async def drain(self) -> None:
-        await self._health.enter_graceful_shutdown()
-        if unfinished := await self.core.admission.close(self._settings.drain_seconds):
+        await self._health.shut_down()
+        if unfinished := await self.core.close(self._settings.drain_seconds):
             _log.warning("calls cut off", extra={"calls": unfinished})
         await asyncio.sleep(LINGER_SECONDS)
 
     async def _open(
         self,
         server: grpc.aio.Server,
+        services: dict[str, dict[str, Handler]],
         addresses: Iterable[str],
-        credentials: grpc.ServerCredentials | None,
+        credentials: Callable[[], grpc.ServerCredentials],
     ) -> None:
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        # Not as registered methods: each of those makes every call to any method dearer.
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(*service) for service in services.items()]
+        )
         for address in addresses:
             try:
-                server.add_secure_port(address, credentials or grpc.insecure_server_credentials())
+                server.add_secure_port(address, credentials())
             except RuntimeError:
                 raise Unavailable(
                     f"cannot listen on {address}: the port is in use, or gRPC cannot use the key"
                 ) from None
         await server.start()
         self._servers.append(server)
-
-
-def _credentials(security: Security) -> grpc.ServerCredentials | None:
-    if security.identity is None:
-        return None
-    authority = security.client_authority
-    return grpc.ssl_server_credentials([security.identity], authority, authority is not None)
 
 
 def _options(settings: Settings, request_bytes: int | None = None) -> list[tuple[str, int]]:

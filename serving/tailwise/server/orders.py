@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from tailwise.server.settings import Settings
+from tailwise.server.settings import Security, Settings
 
 
 class Configure(BaseModel, frozen=True):
@@ -40,9 +40,16 @@ class Serve(BaseModel, frozen=True):
     routes: dict[str, Routing]
 
 
+class Secure(BaseModel, frozen=True):
+    """Use these tokens and certificates from now on."""
+
+    kind: Literal["secure"] = "secure"
+    security: Security
+
+
 class Ping(BaseModel, frozen=True):
     kind: Literal["ping"] = "ping"
 
 
-Order = Configure | Load | Serve | Ping
+Order = Configure | Load | Serve | Secure | Ping
 ORDER = TypeAdapter[Order](Annotated[Order, Field(discriminator="kind")])

@@ -4,9 +4,10 @@ from functools import partial
 
 from tailwise import wire
 from tailwise.errors import TailwiseError
-from tailwise.server.calls import Call
-from tailwise.server.core import Core, Handler, parse, status
+from tailwise.server.calls import Call, status
+from tailwise.server.core import Core, Handler, parse_counted
 from tailwise.server.questions import Batch, Single
+from tailwise.server.sizes import NUMBER_BYTES
 from tailwise.v1 import policy_pb2 as pb
 
 
@@ -25,25 +26,30 @@ class PolicyServicer:
         return {name: self._core.unary(name, unary[name]) for name in unary} | {"ActStream": stream}
 
     async def _act(self, call: Call, data: bytes, on_stream: bool = False) -> bytes:
-        request = parse(pb.ActRequest, data)
+        request = await parse_counted(call, pb.ActRequest, data)
         route = self._core.route(call, request.model)
+        numbers = len(request.observation) + len(request.action_mask)
+        await call.memory.add(NUMBER_BYTES * (numbers + len(request.observation_bytes)))
         question = Single(request, route.main.policy.manifest.observation_space)
-        return await self._core.answer(call, route, question, None if on_stream else len(data))
+        return await self._core.answer(call, route, question, on_stream)
 
     async def _act_batch(self, call: Call, data: bytes) -> bytes:
-        request = parse(pb.ActBatchRequest, data)
+        request = await parse_counted(call, pb.ActBatchRequest, data)
         route = self._core.route(call, request.model)
+        numbers = len(request.observations) + len(request.action_masks) + len(request.steps)
+        await call.memory.add(NUMBER_BYTES * (numbers + len(request.observation_bytes)))
         question = Batch(request, route.main.policy.manifest.observation_space)
-        return await self._core.answer(call, route, question, len(data))
+        return await self._core.answer(call, route, question, False)
 
     async def _list_models(self, call: Call, data: bytes) -> bytes:
-        parse(pb.ListModelsRequest, data)
+        await parse_counted(call, pb.ListModelsRequest, data)
         described = (served.policy.describe() for served in self._core.catalog.served.values())
         models = map(wire.encode_description, described)
         return pb.ListModelsResponse(models=models).SerializeToString()
 
     async def _describe_model(self, call: Call, data: bytes) -> bytes:
-        route = self._core.route(call, parse(pb.DescribeModelRequest, data).model)
+        request = await parse_counted(call, pb.DescribeModelRequest, data)
+        route = self._core.route(call, request.model)
         return wire.encode_description(route.main.policy.describe()).SerializeToString()
 
 

@@ -15,8 +15,10 @@ class Limits(BaseModel, frozen=True):
     rows: int
     streams: int
     queue: int
+    # For all calls together: their requests, their work and their replies.
+    memory_bytes: int
 
-    # These three are for each model.
+    # These two are for each model.
     @property
     def queued_calls(self) -> int:
         return self.queue - self.queue // 4
@@ -25,17 +27,16 @@ class Limits(BaseModel, frozen=True):
     def queued_rows(self) -> int:
         return 3 * self.rows
 
-    @property
-    def queued_bytes(self) -> int:
-        return 3 * self.request_bytes
-
 
 class Security(BaseModel, frozen=True):
     """Keys and certificates are PEM."""
 
     identity: tuple[bytes, bytes] | None = Field(default=None, repr=False)
     client_authority: bytes | None = None
-    tokens: tuple[str, ...] = Field(default=(), repr=False)
+    # None lets anyone call. An empty list lets nobody.
+    tokens: tuple[str, ...] | None = Field(default=None, repr=False)
+    # Whether a certificate is out of date, so that no new connection can be made.
+    expired: bool = False
 
 
 class Settings(BaseModel, frozen=True):

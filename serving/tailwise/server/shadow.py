@@ -1,8 +1,7 @@
 """Puts answered requests to a second model, and counts where it would have done otherwise."""
 
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from threading import Lock
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from tailwise.decisions import Decision
 from tailwise.policy import LocalPolicy
 from tailwise.server import metrics
+from tailwise.server.budget import Budget, Reservation
 from tailwise.server.questions import Answer, Question
 from tailwise.spaces import Box
 
@@ -20,29 +20,38 @@ CLOSE = 0.05
 MOST_WAITING = 64
 MOST_NUMBERS = 10_000
 
+# Actions as [rows, size], and scores.
+Choices = tuple[NDArray[Any], NDArray[Any]]
+
 
 class Shadow:
-    def __init__(self) -> None:
-        self._thread, self._lock = ThreadPoolExecutor(1, "shadow"), Lock()
-        self._waiting: deque[tuple[Future[None], int]] = deque()
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._loop = budget, asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, "shadow")
+        self._waiting = self._numbers = 0
 
-    def follow(self, policy: LocalPolicy, question: Question, answered: Answer) -> None:
-        with self._lock:
-            self._offer(policy, question, answered)
+    def follow(self, policy: LocalPolicy, question: Question, answered: Answer, size: int) -> None:
+        """Any thread may call this. `size` is the memory that it needs."""
+        self._loop.call_soon_threadsafe(self._offer, policy, question, _choices(answered), size)
 
-    def _offer(self, policy: LocalPolicy, question: Question, answered: Answer) -> None:
-        while self._waiting and self._waiting[0][0].done():
-            self._waiting.popleft()
-        numbers = sum(count for _, count in self._waiting)
-        if len(self._waiting) >= MOST_WAITING or numbers >= MOST_NUMBERS:
+    def _offer(self, policy: LocalPolicy, question: Question, choices: Choices, size: int) -> None:
+        behind = self._waiting >= MOST_WAITING or self._numbers >= MOST_NUMBERS
+        if behind or not self._budget.has_spare(size):
             metrics.shadow_decisions(policy.name, policy.version, "skipped").inc(question.rows)
-        else:
-            job = self._thread.submit(_compare, policy, question, *_choices(answered))
-            self._waiting.append((job, question.observations.size))
+            return
+        memory, numbers = Reservation(self._budget), question.observations.size
+        memory.hold(size)
+        self._waiting, self._numbers = self._waiting + 1, self._numbers + numbers
+
+        def finish(_: object) -> None:
+            self._waiting, self._numbers = self._waiting - 1, self._numbers - numbers
+            memory.release()
+
+        work = self._loop.run_in_executor(self._thread, _compare, policy, question, *choices)
+        work.add_done_callback(finish)
 
 
-def _choices(answer: Answer) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Actions as [rows, size], and scores."""
+def _choices(answer: Answer) -> Choices:
     if isinstance(answer, Decision):
         return np.reshape(answer.action, (1, -1)), np.array([answer.score])
     return answer.actions.reshape(len(answer), -1), answer.scores

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from threading import Thread
 from typing import NoReturn
@@ -19,7 +20,7 @@ from tailwise.server import memory, metrics
 from tailwise.server.catalog import Catalog, Served
 from tailwise.server.listener import Listener
 from tailwise.server.logs import start_logging
-from tailwise.server.orders import ORDER, Configure, Load, Ping, Serve
+from tailwise.server.orders import ORDER, Configure, Load, Ping, Secure, Serve
 
 # How long a computing thread may keep the one that answers calls waiting for the interpreter.
 SWITCH_SECONDS = 0.0005
@@ -77,6 +78,9 @@ class _Worker:
                     self._load(order)
                 case Serve():
                     self._switch(order)
+                case Secure():
+                    secured = self._listener.secure(order.security)
+                    asyncio.run_coroutine_threadsafe(secured, self._loop).result()
                 case Ping():
                     asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop).result()
                     memory.release_unused()
@@ -86,8 +90,10 @@ class _Worker:
 
     def _load(self, order: Load) -> None:
         files = {name: self._supervisor.recv_bytes() for name in order.files}
-        bundle = Bundle.parse(files.__getitem__)
-        self._loaded[order.key] = Served(bundle, order.name, order.version, self._settings.device)
+        size, device = sum(map(len, files.values())), self._settings.device
+        with self._listener.core.watchdog.loading(size) if self._listening else nullcontext():
+            bundle = Bundle.parse(files.__getitem__)
+            self._loaded[order.key] = Served(bundle, order.name, order.version, device)
 
     def _switch(self, order: Serve) -> None:
         retired = WeakSet(self._loaded.values())

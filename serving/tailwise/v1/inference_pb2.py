@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btailwise/v1/inference.proto\x12\x15tailwise.v1.inference\"\t\n\x07Nothing\"\x12\n\x03Yes\x12\x0b\n\x03yes\x18\x01 \x01(\x08\"&\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"/\n\x0eServerMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xa0\x01\n\rModelMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x03(\t\x12\x10\n\x08platform\x18\x03 \x01(\t\x12-\n\x06inputs\x18\x04 \x03(\x0b\x32\x1d.tailwise.v1.inference.Tensor\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.tailwise.v1.inference.Tensor\"\xe6\x02\n\x0bModelConfig\x12\x39\n\x06\x63onfig\x18\x01 \x01(\x0b\x32).tailwise.v1.inference.ModelConfig.Config\x1a\x35\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tdata_type\x18\x02 \x01(\x05\x12\x0c\n\x04\x64ims\x18\x03 \x03(\x03\x1aH\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tdata_type\x18\x02 \x01(\x05\x12\x0c\n\x04\x64ims\x18\x04 \x03(\x03\x12\x10\n\x08optional\x18\x08 \x01(\x08\x1a\x9a\x01\n\x06\x43onfig\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08platform\x18\x02 \x01(\t\x12\x37\n\x05input\x18\x05 \x03(\x0b\x32(.tailwise.v1.inference.ModelConfig.Input\x12\x37\n\x06output\x18\x06 \x03(\x0b\x32\'.tailwise.v1.inference.ModelConfig.Port\"h\n\tParameter\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x0f\n\x05whole\x18\x02 \x01(\x03H\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\x0e\n\x04real\x18\x04 \x01(\x01H\x00\x12\x11\n\x07natural\x18\x05 \x01(\x04H\x00\x42\x07\n\x05value\"\xa8\x03\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x41\n\nparameters\x18\x04 \x03(\x0b\x32-.tailwise.v1.inference.Tensor.ParametersEntry\x12\x38\n\x08\x63ontents\x18\x05 \x01(\x0b\x32&.tailwise.v1.inference.Tensor.Contents\x1a\x9c\x01\n\x08\x43ontents\x12\r\n\x05\x66lags\x18\x01 \x03(\x08\x12\x14\n\x0csmall_wholes\x18\x02 \x03(\x05\x12\x0e\n\x06wholes\x18\x03 \x03(\x03\x12\x16\n\x0esmall_naturals\x18\x04 \x03(\r\x12\x10\n\x08naturals\x18\x05 \x03(\x04\x12\x0f\n\x07singles\x18\x06 \x03(\x02\x12\x0f\n\x07\x64oubles\x18\x07 \x03(\x01\x12\x0f\n\x07strings\x18\x08 \x03(\x0c\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .tailwise.v1.inference.Parameter:\x02\x38\x01\"\xa9\x04\n\x0cInferRequest\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12G\n\nparameters\x18\x04 \x03(\x0b\x32\x33.tailwise.v1.inference.InferRequest.ParametersEntry\x12-\n\x06inputs\x18\x05 \x03(\x0b\x32\x1d.tailwise.v1.inference.Tensor\x12;\n\x07outputs\x18\x06 \x03(\x0b\x32*.tailwise.v1.inference.InferRequest.Wanted\x12\x1a\n\x12raw_input_contents\x18\x07 \x03(\x0c\x1a\xbb\x01\n\x06Wanted\x12\x0c\n\x04name\x18\x01 \x01(\t\x12N\n\nparameters\x18\x02 \x03(\x0b\x32:.tailwise.v1.inference.InferRequest.Wanted.ParametersEntry\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .tailwise.v1.inference.Parameter:\x02\x38\x01\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .tailwise.v1.inference.Parameter:\x02\x38\x01\"\xb2\x02\n\rInferResponse\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12H\n\nparameters\x18\x04 \x03(\x0b\x32\x34.tailwise.v1.inference.InferResponse.ParametersEntry\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.tailwise.v1.inference.Tensor\x12\x1b\n\x13raw_output_contents\x18\x06 \x03(\x0c\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .tailwise.v1.inference.Parameter:\x02\x38\x01\"e\n\x0eStreamResponse\x12\x15\n\rerror_message\x18\x01 \x01(\t\x12<\n\x0einfer_response\x18\x02 \x01(\x0b\x32$.tailwise.v1.inference.InferResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btailwise/v1/inference.proto\x12\x15tailwise.v1.inference\"\t\n\x07Nothing\"\x12\n\x03Yes\x12\x0b\n\x03yes\x18\x01 \x01(\x08\"&\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"/\n\x0eServerMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xa0\x01\n\rModelMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x03(\t\x12\x10\n\x08platform\x18\x03 \x01(\t\x12-\n\x06inputs\x18\x04 \x03(\x0b\x32\x1d.tailwise.v1.inference.Tensor\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.tailwise.v1.inference.Tensor\"\xec\x02\n\x0bModelConfig\x12\x39\n\x06\x63onfig\x18\x01 \x01(\x0b\x32).tailwise.v1.inference.ModelConfig.Config\x1a\x35\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tdata_type\x18\x02 \x01(\x05\x12\x0c\n\x04\x64ims\x18\x03 \x03(\x03\x1a\x36\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tdata_type\x18\x02 \x01(\x05\x12\x0c\n\x04\x64ims\x18\x04 \x03(\x03\x1a\xb2\x01\n\x06\x43onfig\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08platform\x18\x02 \x01(\t\x12\x16\n\x0emax_batch_size\x18\x04 \x01(\x05\x12\x37\n\x05input\x18\x05 \x03(\x0b\x32(.tailwise.v1.inference.ModelConfig.Input\x12\x37\n\x06output\x18\x06 \x03(\x0b\x32\'.tailwise.v1.inference.ModelConfig.Port\"h\n\tParameter\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x0f\n\x05whole\x18\x02 \x01(\x03H\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\x0e\n\x04real\x18\x04 \x01(\x01H\x00\x12\x11\n\x07natural\x18\x05 \x01(\x04H\x00\x42\x07\n\x05value\"\xa8\x03\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x41\n\nparameters\x18\x04 \x03(\x0b\x32-.tailwise.v1.inference.Tensor.ParametersEntry\x12\x38\n\x08\x63ontents\x18\x05 \x01(\x0b\x32&.tailwise.v1.inference.Tensor.Contents\x1a\x9c\x01\n\x08\x43ontents\x12\r\n\x05\x66lags\x18\x01 \x03(\x08\x12\x14\n\x0csmall_wholes\x18\x02 \x03(\x05\x12\x0e\n\x06wholes\x18\x03 \x03(\x03\x12\x16\n\x0esmall_naturals\x18\x04 \x03(\r\x12\x10\n\x08naturals\x18\x05 \x03(\x04\x12\x0f\n\x07singles\x18\x06 \x03(\x02\x12\x0f\n\x07\x64oubles\x18\x07 \x03(\x01\x12\x0f\n\x07strings\x18\x08 \x03(\x0c\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .tailwise.v1.inference.Parameter:\x02\x38\x01\"\xa9\x04\n\x0cInferRequest\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12G\n\nparameters\x18\x04 \x03(\x0b\x32\x33.tailwise.v1.inference.InferRequest.ParametersEntry\x12-\n\x06inputs\x18\x05 \x03(\x0b\x32\x1d.tailwise.v1.inference.Tensor\x12;\n\x07outputs\x18\x06 \x03(\x0b\x32*.tailwise.v1.inference.InferRequest.Wanted\x12\x1a\n\x12raw_input_contents\x18\x07 \x03(\x0c\x1a\xbb\x01\n\x06Wanted\x12\x0c\n\x04name\x18\x01 \x01(\t\x12N\n\nparameters\x18\x02 \x03(\x0b\x32:.tailwise.v1.inference.InferRequest.Wanted.ParametersEntry\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .tailwise.v1.inference.Parameter:\x02\x38\x01\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .tailwise.v1.inference.Parameter:\x02\x38\x01\"\xb2\x02\n\rInferResponse\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12H\n\nparameters\x18\x04 \x03(\x0b\x32\x34.tailwise.v1.inference.InferResponse.ParametersEntry\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.tailwise.v1.inference.Tensor\x12\x1b\n\x13raw_output_contents\x18\x06 \x03(\x0c\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .tailwise.v1.inference.Parameter:\x02\x38\x01\"e\n\x0eStreamResponse\x12\x15\n\rerror_message\x18\x01 \x01(\t\x12<\n\x0einfer_response\x18\x02 \x01(\x0b\x32$.tailwise.v1.inference.InferResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,33 +50,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELMETADATA']._serialized_start=175
   _globals['_MODELMETADATA']._serialized_end=335
   _globals['_MODELCONFIG']._serialized_start=338
-  _globals['_MODELCONFIG']._serialized_end=696
+  _globals['_MODELCONFIG']._serialized_end=702
   _globals['_MODELCONFIG_PORT']._serialized_start=412
   _globals['_MODELCONFIG_PORT']._serialized_end=465
   _globals['_MODELCONFIG_INPUT']._serialized_start=467
-  _globals['_MODELCONFIG_INPUT']._serialized_end=539
-  _globals['_MODELCONFIG_CONFIG']._serialized_start=542
-  _globals['_MODELCONFIG_CONFIG']._serialized_end=696
-  _globals['_PARAMETER']._serialized_start=698
-  _globals['_PARAMETER']._serialized_end=802
-  _globals['_TENSOR']._serialized_start=805
-  _globals['_TENSOR']._serialized_end=1229
-  _globals['_TENSOR_CONTENTS']._serialized_start=988
-  _globals['_TENSOR_CONTENTS']._serialized_end=1144
-  _globals['_TENSOR_PARAMETERSENTRY']._serialized_start=1146
-  _globals['_TENSOR_PARAMETERSENTRY']._serialized_end=1229
-  _globals['_INFERREQUEST']._serialized_start=1232
-  _globals['_INFERREQUEST']._serialized_end=1785
-  _globals['_INFERREQUEST_WANTED']._serialized_start=1513
-  _globals['_INFERREQUEST_WANTED']._serialized_end=1700
-  _globals['_INFERREQUEST_WANTED_PARAMETERSENTRY']._serialized_start=1146
-  _globals['_INFERREQUEST_WANTED_PARAMETERSENTRY']._serialized_end=1229
-  _globals['_INFERREQUEST_PARAMETERSENTRY']._serialized_start=1146
-  _globals['_INFERREQUEST_PARAMETERSENTRY']._serialized_end=1229
-  _globals['_INFERRESPONSE']._serialized_start=1788
-  _globals['_INFERRESPONSE']._serialized_end=2094
-  _globals['_INFERRESPONSE_PARAMETERSENTRY']._serialized_start=1146
-  _globals['_INFERRESPONSE_PARAMETERSENTRY']._serialized_end=1229
-  _globals['_STREAMRESPONSE']._serialized_start=2096
-  _globals['_STREAMRESPONSE']._serialized_end=2197
+  _globals['_MODELCONFIG_INPUT']._serialized_end=521
+  _globals['_MODELCONFIG_CONFIG']._serialized_start=524
+  _globals['_MODELCONFIG_CONFIG']._serialized_end=702
+  _globals['_PARAMETER']._serialized_start=704
+  _globals['_PARAMETER']._serialized_end=808
+  _globals['_TENSOR']._serialized_start=811
+  _globals['_TENSOR']._serialized_end=1235
+  _globals['_TENSOR_CONTENTS']._serialized_start=994
+  _globals['_TENSOR_CONTENTS']._serialized_end=1150
+  _globals['_TENSOR_PARAMETERSENTRY']._serialized_start=1152
+  _globals['_TENSOR_PARAMETERSENTRY']._serialized_end=1235
+  _globals['_INFERREQUEST']._serialized_start=1238
+  _globals['_INFERREQUEST']._serialized_end=1791
+  _globals['_INFERREQUEST_WANTED']._serialized_start=1519
+  _globals['_INFERREQUEST_WANTED']._serialized_end=1706
+  _globals['_INFERREQUEST_WANTED_PARAMETERSENTRY']._serialized_start=1152
+  _globals['_INFERREQUEST_WANTED_PARAMETERSENTRY']._serialized_end=1235
+  _globals['_INFERREQUEST_PARAMETERSENTRY']._serialized_start=1152
+  _globals['_INFERREQUEST_PARAMETERSENTRY']._serialized_end=1235
+  _globals['_INFERRESPONSE']._serialized_start=1794
+  _globals['_INFERRESPONSE']._serialized_end=2100
+  _globals['_INFERRESPONSE_PARAMETERSENTRY']._serialized_start=1152
+  _globals['_INFERRESPONSE_PARAMETERSENTRY']._serialized_end=1235
+  _globals['_STREAMRESPONSE']._serialized_start=2102
+  _globals['_STREAMRESPONSE']._serialized_end=2203
 # @@protoc_insertion_point(module_scope)

@@ -154,7 +154,7 @@ class ModelConfig(_message.Message):
         DIMS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         data_type: _builtins.int
-        """BOOL is 1, INT64 9, FP32 11, FP64 12 and BYTES 13."""
+        """BOOL is 1, UINT8 2, INT64 9, FP32 11, FP64 12 and BYTES 13."""
         @_builtins.property
         def dims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
         def __init__(
@@ -177,10 +177,8 @@ class ModelConfig(_message.Message):
         NAME_FIELD_NUMBER: _builtins.int
         DATA_TYPE_FIELD_NUMBER: _builtins.int
         DIMS_FIELD_NUMBER: _builtins.int
-        OPTIONAL_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         data_type: _builtins.int
-        optional: _builtins.bool
         @_builtins.property
         def dims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
         def __init__(
@@ -189,11 +187,10 @@ class ModelConfig(_message.Message):
             name: _builtins.str = ...,
             data_type: _builtins.int = ...,
             dims: _abc.Iterable[_builtins.int] | None = ...,
-            optional: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["data_type", b"data_type", "dims", b"dims", "name", b"name", "optional", b"optional"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["data_type", b"data_type", "dims", b"dims", "name", b"name"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -203,10 +200,12 @@ class ModelConfig(_message.Message):
 
         NAME_FIELD_NUMBER: _builtins.int
         PLATFORM_FIELD_NUMBER: _builtins.int
+        MAX_BATCH_SIZE_FIELD_NUMBER: _builtins.int
         INPUT_FIELD_NUMBER: _builtins.int
         OUTPUT_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         platform: _builtins.str
+        max_batch_size: _builtins.int
         @_builtins.property
         def input(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelConfig.Input]: ...
         @_builtins.property
@@ -216,12 +215,13 @@ class ModelConfig(_message.Message):
             *,
             name: _builtins.str = ...,
             platform: _builtins.str = ...,
+            max_batch_size: _builtins.int = ...,
             input: _abc.Iterable[Global___ModelConfig.Input] | None = ...,
             output: _abc.Iterable[Global___ModelConfig.Port] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "name", b"name", "output", b"output", "platform", b"platform"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "max_batch_size", b"max_batch_size", "name", b"name", "output", b"output", "platform", b"platform"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

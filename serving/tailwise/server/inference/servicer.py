@@ -1,22 +1,30 @@
 """The methods of the Open Inference Protocol, with Triton's stream and model configuration."""
 
-from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 
 import grpc
 
 from tailwise import framing
 from tailwise.errors import NotFound, TailwiseError
+from tailwise.policy import LocalPolicy
+from tailwise.server import sizes
 from tailwise.server.calls import Call, Context
 from tailwise.server.catalog import Route
-from tailwise.server.core import Core, Handler, parse
-from tailwise.server.inference import PROBES
-from tailwise.server.inference.question import OBSERVATIONS, Inference, input_ports, output_ports
+from tailwise.server.core import Core, Handler, parse_counted
+from tailwise.server.inference import PROBES, tensors
+from tailwise.server.inference.question import (
+    OBSERVATIONS,
+    Inference,
+    Port,
+    input_ports,
+    output_ports,
+)
 from tailwise.v1 import inference_pb2 as oip
 
 PLATFORM = "tailwise"
-_TRITON_TYPES = {"BOOL": 1, "INT64": 9, "FP32": 11, "FP64": 12, "BYTES": 13}
+_FIELDS_BEFORE_ID, _LONGEST_ID = 1000, 4096
 
 
 class InferenceServicer:
@@ -41,46 +49,50 @@ class InferenceServicer:
         }
 
     async def _probe(self, name: str, requests: object, context: Context) -> bytes:
-        yes = name == "ServerLive" or not self._core.admission.closed
+        yes = name == "ServerLive" or (self._core.healthy and not self._core.admission.closed)
         return oip.Yes(yes=yes).SerializeToString()
 
     async def _server_metadata(self, call: Call, data: bytes) -> bytes:
         return oip.ServerMetadata(name=PLATFORM, version=version("tailwise")).SerializeToString()
 
     async def _model_ready(self, call: Call, data: bytes) -> bytes:
-        request, ready = parse(oip.Model, data), oip.Yes()
-        with suppress(NotFound):
-            ready.yes = bool(self._route(call, request.name, request.version))
-        return ready.SerializeToString()
+        try:
+            await self._model(call, data)
+        except NotFound:
+            return oip.Yes(yes=False).SerializeToString()
+        return oip.Yes(yes=True).SerializeToString()
 
     async def _model_metadata(self, call: Call, data: bytes) -> bytes:
-        request = parse(oip.Model, data)
-        policy = self._route(call, request.name, request.version).main.policy
+        policy = await self._model(call, data)
         reply = oip.ModelMetadata(name=policy.name, versions=[policy.version], platform=PLATFORM)
-        # It cannot mark an input as optional, so it leaves those out.
-        required = {OBSERVATIONS: input_ports(policy.manifest)[OBSERVATIONS]}
-        sides = required, output_ports(policy.manifest, in_episode=False)
-        for tensors, ports in zip((reply.inputs, reply.outputs), sides, strict=True):
+        for listed, ports in zip((reply.inputs, reply.outputs), _listed(policy), strict=True):
             for name, (datatype, shape) in ports.items():
-                tensors.add(name=name, datatype=datatype, shape=(-1, *shape))
+                listed.add(name=name, datatype=datatype, shape=(-1, *shape))
         return reply.SerializeToString()
 
     async def _model_config(self, call: Call, data: bytes) -> bytes:
-        request = parse(oip.Model, data)
-        policy = self._route(call, request.name, request.version).main.policy
-        config = oip.ModelConfig.Config(name=policy.name, platform=PLATFORM)
-        for name, (datatype, shape) in input_ports(policy.manifest).items():
-            kind, optional = _TRITON_TYPES[datatype], name != OBSERVATIONS
-            config.input.add(name=name, data_type=kind, dims=(-1, *shape), optional=optional)
-        for name, (datatype, shape) in output_ports(policy.manifest, in_episode=False).items():
-            config.output.add(name=name, data_type=_TRITON_TYPES[datatype], dims=(-1, *shape))
+        """With a largest batch, a configuration leaves the axis of rows out of its shapes."""
+        policy = await self._model(call, data)
+        config = oip.ModelConfig.Config(
+            name=policy.name, platform=PLATFORM, max_batch_size=self._core.limits.rows
+        )
+        for listed, ports in zip((config.input, config.output), _listed(policy), strict=True):
+            for name, (datatype, shape) in ports.items():
+                listed.add(name=name, data_type=tensors.TRITON_TYPES[datatype], dims=shape)
         return oip.ModelConfig(config=config).SerializeToString()
 
+    async def _model(self, call: Call, data: bytes) -> LocalPolicy:
+        request = await parse_counted(call, oip.Model, data)
+        return self._route(call, request.name, request.version).main.policy
+
     async def _infer(self, call: Call, data: bytes, on_stream: bool = False) -> bytes:
-        request = parse(oip.InferRequest, data)
+        request = await parse_counted(call, oip.InferRequest, data)
         route = self._route(call, request.model_name, request.model_version)
+        # Each number takes a byte or more, whatever the shapes claim.
+        numbers = min(sum(map(tensors.claimed_size, request.inputs)), len(data))
+        await call.memory.add(sizes.NUMBER_BYTES * numbers + sizes.REPLY_COPIES * len(request.id))
         question = Inference(request, route.main.policy.manifest)
-        return await self._core.answer(call, route, question, None if on_stream else len(data))
+        return await self._core.answer(call, route, question, on_stream)
 
     async def _stream_infer(self, call: Call, data: bytes) -> bytes:
         reply = await self._infer(call, data, on_stream=True)
@@ -92,8 +104,19 @@ class InferenceServicer:
         return self._core.route(call, name + joint + version if version else name)
 
 
+def _listed(policy: LocalPolicy) -> tuple[dict[str, Port], dict[str, Port]]:
+    """Inputs and outputs. Triton's tools send every input that is listed, so none is optional."""
+    manifest = policy.manifest
+    ports = input_ports(manifest)
+    steps = {"steps": ports["steps"]._replace(shape=(1,))} if manifest.horizon else {}
+    return {OBSERVATIONS: ports[OBSERVATIONS]} | steps, output_ports(manifest, in_episode=False)
+
+
 def _refusal(error: TailwiseError, data: bytes) -> bytes:
+    """It finds the id without parsing, for which there may be no memory."""
     reply = oip.StreamResponse(error_message=f"{error.code}: {error}")
-    with suppress(TailwiseError):
-        reply.infer_response.id = parse(oip.InferRequest, data).id
+    reply.infer_response.SetInParent()
+    for number, start, end in islice(sizes.fields(data), _FIELDS_BEFORE_ID):
+        if number == oip.InferRequest.ID_FIELD_NUMBER and end - start <= _LONGEST_ID:
+            reply.infer_response.id = data[start:end].decode(errors="replace")
     return reply.SerializeToString()

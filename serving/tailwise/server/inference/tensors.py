@@ -16,8 +16,20 @@ _DTYPES = {
     **{f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
     **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
 }
+# Their numbers in a model's configuration.
+TRITON_TYPES = {
+    "BOOL": 1,
+    **{f"UINT{8 << step}": 2 + step for step in range(4)},
+    **{f"INT{8 << step}": 6 + step for step in range(4)},
+    **{f"FP{16 << step}": 10 + step for step in range(3)},
+    "BYTES": 13,
+}
 # Each of a BYTES tensor's strings follows its length.
 _LENGTH = struct.Struct("<I")
+
+
+def claimed_size(tensor: oip.Tensor) -> int:
+    return abs(math.prod(tensor.shape[:33]))
 
 
 def decode(tensor: oip.Tensor, raw: bytes | None, most_strings: int) -> NDArray[Any]:
@@ -29,7 +41,11 @@ def decode(tensor: oip.Tensor, raw: bytes | None, most_strings: int) -> NDArray[
     try:
         if raw is None:
             ((_, given),) = tensor.contents.ListFields()
-            flat = np.array(list(given), object) if tensor.datatype == "BYTES" else np.array(given)
+            strings = tensor.datatype == "BYTES" or tensor.contents.strings
+            # Before any array is made, since only the shape has been allowed for.
+            if len(given) != math.prod(shape) or (strings and len(given) > most_strings):
+                raise ValueError
+            flat = np.array(list(given), object) if strings else np.array(given)
         elif tensor.datatype == "BYTES":
             flat = np.array(_strings(raw, most_strings), object)
         else:
