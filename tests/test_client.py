@@ -1,6 +1,7 @@
 """The Python client's streams, shared messages, deadlines and asyncio form."""
 
 import asyncio
+import re
 import signal
 import socket
 import subprocess
@@ -285,7 +286,7 @@ def test_a_proxy_gets_the_calls_that_leave_the_machine_and_no_others(server, mon
             assert asked.recv(100).startswith(b"CONNECT policies.test:443")
 
 
-def test_a_model_that_comes_back_with_other_actions_is_never_misread(tmp_path):
+def test_a_model_that_comes_back_with_other_actions_is_never_misread(tmp_path, command):
     port, name = free_port(), tmp_path / "model"
     with Client(f"127.0.0.1:{port}") as client:
         name.symlink_to(TABLE)
@@ -293,7 +294,9 @@ def test_a_model_that_comes_back_with_other_actions_is_never_misread(tmp_path):
             (old := client.policy("model")).act([0, 0])
         name.unlink()
         name.symlink_to(ROOT / "models/two-peaks/1")
-        with serving(name, "--port", port):
+        refused = command("serve", name, "--port", port).stderr
+        (accepted,) = re.findall(r"--accept-terms (model/0:\w+)", refused)
+        with serving(name, "--port", port, "--accept-terms", accepted):
             for call in partial(old.act, [0, 0]), partial(old.act_batch, [[0, 0]]):
                 with pytest.raises(FailedPrecondition, match="actions differ"):
                     call()

@@ -12,8 +12,12 @@ File = str | os.PathLike[str]
 TOKEN_VARIABLE = "TAILWISE_AUTH_TOKEN"
 
 
+def is_token(text: str) -> bool:
+    return bool(re.fullmatch(r"[!-~]{1,4096}", text))
+
+
 def checked_token(token: str, place: str) -> str:
-    if not re.fullmatch(r"[!-~]{1,4096}", token.strip()):
+    if not is_token(token.strip()):
         raise InvalidArgument(
             f"{place}: want a token of printable ASCII with no spaces, and without `Bearer`. "
             "Make one with: openssl rand -hex 32"
@@ -27,9 +31,12 @@ def given_tokens(file: File | None) -> list[str]:
         token = os.environ.get(TOKEN_VARIABLE)
         # An empty one is a secret that failed to arrive, and must not open the server.
         return [] if token is None else [checked_token(token, TOKEN_VARIABLE)]
+    return [checked_token(token, str(file)) for token in token_lines(file) or [""]]
+
+
+def token_lines(file: File) -> list[str]:
     lines = map(str.strip, _read(file, "the token file").splitlines())
-    tokens = [line for line in lines if line and not line.startswith("#")] or [""]
-    return [checked_token(token, str(file)) for token in tokens]
+    return [line for line in lines if line and not line.startswith("#")]
 
 
 def read_authority(file: File) -> bytes:

@@ -1,7 +1,8 @@
 """Where bundles lie on disk, and what their folders call them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tailwise.bundle import GRAPH, MANIFEST
@@ -11,10 +12,12 @@ from tailwise.errors import NotFound
 UNVERSIONED = "0"
 
 
-def bundle_folders(source: str | os.PathLike[str]) -> list[Path]:
-    """By name, and the latest version of each first."""
+def bundle_folders(
+    source: str | os.PathLike[str], pass_over: Callable[[Path], None] = lambda _: None
+) -> list[Path]:
+    """By name, and the latest version of each first. `pass_over` is told of misplaced ones."""
     try:
-        found = list(_search(Path(source).expanduser(), depth=2))
+        found = list(_search(Path(source).expanduser(), 2, pass_over))
     except OSError as error:
         raise NotFound(
             f"{error.filename}: {error.strerror}. Give a model's folder, "
@@ -38,14 +41,24 @@ def identity(folder: Path) -> tuple[str, str]:
     return (full.parent.name, full.name) if full.name.isdecimal() else (full.name, UNVERSIONED)
 
 
-def _search(folder: Path, depth: int) -> Iterator[Path]:
-    if _is_bundle(folder):
-        yield folder
-    elif depth:
-        # Beside versions, a folder such as `3.tmp` is a copy on its way, and no model of its own.
-        versions = list(filter(_is_bundle, version_folders(folder)))
-        for child in versions or _subfolders(folder):
-            yield from _search(child, depth - 1)
+def _search(folder: Path, depth: int, pass_over: Callable[[Path], None]) -> Iterator[Path]:
+    if _is_bundle(folder) or not depth:
+        if _is_bundle(folder):
+            yield folder
+        # Nothing in there is served, so it need not be readable.
+        with suppress(OSError):
+            for child in filter(_is_bundle, _subfolders(folder)):
+                pass_over(child)
+        return
+    children = _subfolders(folder)
+    # Beside versions, a folder such as `3.tmp` is a copy on its way, and no model of its own.
+    versions = list(filter(_is_bundle, version_folders(folder)))
+    for child in versions or children:
+        yield from _search(child, depth - 1, pass_over)
+    with suppress(OSError):
+        for child in set(children).difference(versions) if versions else ():
+            for bundle in _search(child, depth - 1, pass_over):
+                pass_over(bundle)
 
 
 def _is_bundle(folder: Path) -> bool:

@@ -60,6 +60,9 @@ def test_a_half_copied_folder_never_goes_live_and_the_whole_one_does(table):
         eventually(lambda: server.metric("source_refused") == 0)
         assert [event["model"] for event in server.events("version live")] == ["table"]
     assert set(traffic.statuses) == {"OK"}
+    assert [event["folder"] for event in server.events("folder passed over")] == [
+        str(table / "3.tmp")
+    ]
 
 
 def test_a_folder_may_gain_and_lose_versions_and_models_with_no_call_lost(table):
@@ -89,14 +92,16 @@ def test_a_folder_may_gain_and_lose_versions_and_models_with_no_call_lost(table)
         assert client.policy("table").act([0, 0]).score == 12
 
 
-def test_a_version_that_loses_a_scope_is_refused_until_a_restart(tmp_path):
+def test_a_version_that_loses_a_scope_is_refused_until_its_terms_are_accepted(tmp_path):
     INVENTORY.write(tmp_path / "stock" / "1")
     with serving(tmp_path, *QUICK) as server:
         PLANLESS.write(tmp_path / "stock" / "2")
         (refusal,) = eventually(lambda: server.events("version refused"))
         assert "cannot plan whole episodes for mean, cvar" in refusal["error"]
+        assert "--accept-terms stock/2" in refusal["error"]
     put(BAD["corrupt"][0], tmp_path / "stock" / "3")
-    with serving(tmp_path, *QUICK) as server, Client(server.address) as client:
+    words = *QUICK, "--accept-terms", "stock/2"
+    with serving(tmp_path, *words) as server, Client(server.address) as client:
         assert client.policy("stock").act([0, 0]).version == "2"
         assert [event["version"] for event in server.events("version refused")] == ["3"]
         INVENTORY.write(tmp_path / "stock" / "4")

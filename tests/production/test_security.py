@@ -15,7 +15,7 @@ from tailwise.errors import BadBundle
 from tailwise.redaction import without_secrets
 from tailwise.remote import channel
 from tailwise.supervisor.ports import resolve
-from tailwise.supervisor.security import security_for
+from tailwise.supervisor.security import Access
 from tailwise.v1 import policy_pb2 as pb
 from tailwise.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.production.bundles import TABLE as TABLE_BUNDLE
@@ -108,11 +108,11 @@ def test_listening_beyond_loopback_needs_authentication_or_no_auth(host, pem, mo
     hosts, identity = resolve(host), (pem.server, pem.server_key)
     for given in (None, None), identity:
         with pytest.raises(InvalidArgument, match="--no-auth"):
-            security_for(hosts, *given, None, None, False)
-    assert security_for(hosts, None, None, None, None, True).tokens == ()
-    assert security_for(hosts, *identity, pem.ca, None, False).client_authority
+            Access(hosts, *given, None, None, False)
+    assert Access(hosts, None, None, None, None, True).security.tokens is None
+    assert Access(hosts, *identity, pem.ca, None, False).security.client_authority
     monkeypatch.setenv("TAILWISE_AUTH_TOKEN", TOKEN)
-    assert security_for(hosts, None, None, None, None, False).tokens == (TOKEN,)
+    assert Access(hosts, None, None, None, None, False).security.tokens == (TOKEN,)
 
 
 @pytest.mark.parametrize(

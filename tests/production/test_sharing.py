@@ -93,4 +93,4 @@ def test_workers_follow_a_limit_on_cpus_and_not_the_machines_size(limit, workers
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(limit)))
     monkeypatch.setattr("loky.backend.context._cpu_count_cgroup", lambda count: count)
-    assert usual_workers() == workers
+    assert (usual_workers("cpu"), usual_workers("cuda")) == (workers, 1)

@@ -116,9 +116,18 @@ def test_sigterm_under_load_answers_every_accepted_request_and_then_gives_unavai
             assert set(statuses) == {"OK", "UNAVAILABLE"}
 
 
-def test_ctrl_c_drains_too():
-    with serving(TABLE, start_new_session=True) as server:
-        os.killpg(server.process.pid, signal.SIGINT)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_ctrl_c_and_a_closing_terminal_drain_too(number):
+    # These tests may themselves run under nohup.
+    heeding = {"preexec_fn": partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)}
+    with (
+        serving(INVENTORY, start_new_session=True, **heeding) as server,
+        stub_for(server.address) as stub,
+    ):
+        accepted = stub.ActBatch.future(batch(3000))
+        stub.ActBatch(batch(1))
+        os.killpg(server.process.pid, number)
+        assert len(accepted.result().scores) == 3000
         assert server.process.wait(10) == 0
     assert not server.events("worker died")
 

@@ -24,7 +24,7 @@ def _option(name: str, help: str, **options: Any) -> Callable[[Command], Command
 @_option("--port", "0 picks a free one.", type=_PORT, default=50051)
 @_option(
     "--workers",
-    "Processes that answer calls.  [default: the CPUs that it is limited to, or else 1]",
+    "Processes that answer calls.  [default: the CPUs that it is limited to, or 1; on cuda, 1]",
     type=click.IntRange(1, 256),
 )
 @_option(
@@ -35,8 +35,13 @@ def _option(name: str, help: str, **options: Any) -> Callable[[Command], Command
 )
 @_option("--canary", "Give an alias a share of the calls: stock@challenger=10%.", multiple=True)
 @_option("--shadow", "Compare an alias with every answer: stock@challenger.", multiple=True)
+@_option(
+    "--accept-terms",
+    "Callers are ready for this version's spaces, discount, horizon and objectives: stock/2.",
+    multiple=True,
+)
 @_option("--poll-seconds", "Between looks at each source.", type=Number(0.01, 86400), default=1)
-@_option("--cache-dir", "For the last good versions.  [default: the user's cache]", type=_FILE)
+@_option("--cache-dir", "For the versions last served.  [default: the user's cache]", type=_FILE)
 @_option("--cache-mib", "The most that it may hold.", type=click.IntRange(1), default=1024)
 @_option("--tls-cert", "The server's certificate chain, as PEM.", type=_FILE)
 @_option("--tls-key", "Its key.", type=_FILE)
@@ -51,6 +56,11 @@ def _option(name: str, help: str, **options: Any) -> Callable[[Command], Command
 @_option("--max-rows", "In one batch.", type=click.IntRange(1, 100_000), default=100_000)
 @_option("--max-streams", "Open, in each worker.", type=click.IntRange(1, 10**6), default=1024)
 @_option("--max-queue", "Calls under way, in each.", type=click.IntRange(1, 10**6), default=256)
+@_option(
+    "--max-memory-mib",
+    "For all of a worker's calls together.  [default: 640, or ten times --max-request-mib if more]",
+    type=click.IntRange(16),
+)
 @_option("--drain-seconds", "For open calls, at SIGTERM.", type=Number(0, 86400), default=25)
 @_option(
     "--connection-seconds",
@@ -77,14 +87,17 @@ def serve(models: tuple[str, ...], **given: Any) -> None:
     from tailwise.supervisor.cache import Cache
     from tailwise.supervisor.pool import usual_workers
     from tailwise.supervisor.running import run
-    from tailwise.supervisor.security import security_for
+    from tailwise.supervisor.security import Access
     from tailwise.supervisor.slots import slots_for
+    from tailwise.supervisor.terms import Accepted
 
     start_logging()
-    given["workers"] = given["workers"] or usual_workers()
+    given["workers"] = given["workers"] or usual_workers(given["device"])
+    memory_mib = given["max_memory_mib"] or max(640, 10 * given["max_request_mib"])
     hosts, shared = ports.resolve(given["host"]), given["workers"] > 1
     guards = "tls_cert", "tls_key", "tls_client_ca", "auth_token_file", "no_auth"
-    security = security_for(hosts, *(given[name] for name in guards))
+    access = Access(hosts, *(given[name] for name in guards))
+    accepted = list(map(Accepted.parse, given["accept_terms"]))
     folder = given["cache_dir"] or user_cache_path("tailwise")
     cache = Cache(folder.expanduser(), given["cache_mib"] * 2**20)
     with ExitStack() as stack:
@@ -101,11 +114,12 @@ def serve(models: tuple[str, ...], **given: Any) -> None:
                 rows=given["max_rows"],
                 streams=given["max_streams"],
                 queue=given["max_queue"],
+                memory_bytes=memory_mib * 2**20,
             ),
-            security=security,
+            security=access.security,
             addresses=addresses,
             health_addresses=health,
             **given,
         )
         slots = slots_for(models, given["canary"], given["shadow"], cache)
-        run(slots, settings, given["poll_seconds"], environment, told)
+        run(slots, settings, access, accepted, given["poll_seconds"], environment, told)

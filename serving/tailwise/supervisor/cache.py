@@ -1,4 +1,4 @@
-"""The last good version of each served `models:/` URI, for a start during an outage."""
+"""What was last served from each source: to hold a restart to its terms, and for an outage."""
 
 import logging
 import os

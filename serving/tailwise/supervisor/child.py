@@ -8,8 +8,8 @@ from multiprocessing import Pipe
 from threading import Timer
 
 from tailwise.errors import BadBundle, TailwiseError
-from tailwise.server.orders import Configure, Load, Order, Ping, Serve
-from tailwise.server.settings import Settings
+from tailwise.server.orders import Configure, Load, Order, Ping, Secure, Serve
+from tailwise.server.settings import Security, Settings
 from tailwise.supervisor.releases import Release
 
 LOAD_SECONDS = 120
@@ -60,6 +60,9 @@ class Child:
         if fault := self._order(order):
             raise TailwiseError(fault)
         self._keys = {routing.main for routing in order.routes.values()}
+
+    def secure(self, security: Security) -> None:
+        self._order(Secure(security=security))
 
     def ping(self) -> None:
         self._order(Ping())

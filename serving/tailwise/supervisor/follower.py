@@ -12,6 +12,7 @@ from tailwise.supervisor import metrics
 from tailwise.supervisor.lineup import Slot
 from tailwise.supervisor.releases import Offer, Release
 from tailwise.supervisor.stage import Stage
+from tailwise.supervisor.terms import Accepted, TermsChanged, settle
 from tailwise.supervisor.trial import Trial
 from tailwise.supervisor.vetting import Vetter, breakage
 
@@ -28,15 +29,18 @@ class Follower:
         self._held: list[Release] = []
         self._failing = False
 
-    def begin(self, trial: Trial) -> None:
+    def begin(self, trial: Trial, accepted: Sequence[Accepted]) -> None:
         """A main source must give a good version of each of its names, or have one cached."""
         try:
-            self._hold(self._vet(self._source.offers(), trial))
+            vetted = self._vet(self._source.offers(), trial)
+            self._hold(
+                self._settled(vetted, accepted, trial) if self._slot.role == "main" else vetted
+            )
             for name, error, _ in self._vetter.refusals.values():
                 if not _leader(self._held, name):
                     raise error
             self._report(None)
-        except NotFound:
+        except (NotFound, TermsChanged):
             raise
         except TailwiseError as error:
             if cached := self._source.remembered():
@@ -64,6 +68,26 @@ class Follower:
             offer: held.get(offer.identity) or self._vetter.vet(offer, self._live(offer), trial)
             for offer in offers
         }
+
+    def _settled(self, vetted: Vetted, accepted: Sequence[Accepted], trial: Trial) -> Vetted:
+        """Refuses what the last run would have refused, and goes on with that run's version."""
+        settled = vetted.copy()
+        for name in {release.name for release in vetted.values() if release}:
+            good = {offer: found for offer, found in vetted.items() if found and found.name == name}
+            chosen, standard = settle(self._source, list(good.values()), accepted)
+            for offer, release in good.items():
+                if release is chosen:
+                    break
+                settled[offer] = None
+                error = breakage(standard, release) or breakage(chosen, release)
+                assert error is not None
+                self._vetter.refuse(offer, error)
+            else:
+                earlier = chosen.offer(self._source.label)
+                settled[earlier] = self._vetter.vet(earlier, None, trial)
+            if breakage(standard, chosen):
+                _log.warning("terms changed", extra=self._about(chosen))
+        return settled
 
     def _live(self, offer: Offer) -> Release | None:
         """The version whose callers an offer must suit. At the start, a main one has none."""

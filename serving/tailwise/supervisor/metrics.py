@@ -36,6 +36,11 @@ source_refused = Gauge(
     ["source"],
     registry=_registry,
 )
+certificate_expiry = Gauge(
+    "tailwise_certificate_expiry_timestamp_seconds",
+    "When the certificate in use expires, in Unix time. It is 0 without TLS.",
+    registry=_registry,
+)
 live = Gauge(
     "tailwise_model_info",
     "The versions behind each bare name: `main`, `canary` or `shadow`.",

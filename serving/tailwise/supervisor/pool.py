@@ -11,9 +11,9 @@ from threading import Event, Lock, Thread
 
 import loky
 
-from tailwise.errors import TailwiseError
+from tailwise.errors import BadBundle, TailwiseError
 from tailwise.server.orders import Serve
-from tailwise.server.settings import Settings
+from tailwise.server.settings import Security, Settings
 from tailwise.supervisor import metrics
 from tailwise.supervisor.child import Child, Lost
 from tailwise.supervisor.releases import Release
@@ -29,8 +29,11 @@ EXIT_SECONDS = 3
 _log = logging.getLogger(__name__)
 
 
-def usual_workers() -> int:
+def usual_workers(device: str) -> int:
     """A container's CPU limit is a wish for so many cores. A machine's size is not."""
+    if device == "cuda":
+        # Each process opens a CUDA context of its own, and they take turns on the one GPU.
+        return 1
     allowed: int = loky.cpu_count()
     return allowed if allowed < (os.cpu_count() or 1) else 1
 
@@ -82,6 +85,22 @@ class Pool:
         finally:
             threads.shutdown(wait=False)
 
+    def secure(self, security: Security) -> None:
+        """A worker that is busy, or is being replaced, takes it up as soon as it can."""
+        self._settings = self._settings.model_copy(update={"security": security})
+
+        def tell(number: int) -> None:
+            # One that is lost is replaced, and its successor starts with the new settings.
+            with self._locks[number], suppress(Lost):
+                self._workers[number].secure(self._settings.security)
+
+        told = [Thread(target=tell, args=[n], daemon=True) for n in range(len(self._workers))]
+        for thread in told:
+            thread.start()
+        deadline = time.monotonic() + STRAGGLER_SECONDS
+        for thread in told:
+            thread.join(max(deadline - time.monotonic(), 0))
+
     def stop(self) -> None:
         with self._spawning:
             self._stopping.set()
@@ -97,7 +116,13 @@ class Pool:
     def _prepare(self, number: int, releases: Sequence[Release]) -> bool:
         with self._locks[number], suppress(Lost):
             self._workers[number].ping()
-            _load(self._workers[number], releases)
+            try:
+                _load(self._workers[number], releases)
+            except Lost as error:
+                if self._settings.device == "cpu":
+                    raise
+                # The trial ran on the CPU, so this is where a version first fails on a GPU.
+                raise BadBundle(f"as a worker loaded it, {error}") from None
             return True
         return False
 

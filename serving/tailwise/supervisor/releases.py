@@ -40,6 +40,13 @@ class Release:
         digest = checksum(self.bundle.manifest.model_dump_json().encode())
         return f"{self.name}/{self.version}/{digest}"
 
+    def offer(self, place: str) -> Offer:
+        return Offer(*self.identity, place, lambda: self.bundle)
+
+    @property
+    def digest(self) -> str:
+        return self.key[-8:]
+
 
 class Source(Protocol):
     # As the user wrote it.
@@ -49,7 +56,15 @@ class Source(Protocol):
     def offers(self) -> list[Offer]:
         """What it holds now, with the latest version of each name first."""
 
+    def find(self, name: str, version: str) -> Offer | None:
+        """A version that it has, on offer or not."""
+
+    def predecessors(self, release: Release) -> list[Offer]:
+        """What it offered before that one and offers no longer, oldest first."""
+
     def remember(self, held: Sequence[Release]) -> None: ...
+
+    def last_served(self, name: str) -> Release | None: ...
 
     def remembered(self) -> list[Offer]:
         """What was served from it last, for a start at which it fails."""

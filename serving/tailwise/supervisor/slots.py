@@ -25,7 +25,7 @@ def slots_for(
 
 def _source(text: str, cache: Cache) -> Source:
     if not text.startswith(URI_PREFIX):
-        return FolderSource(text)
+        return FolderSource(text, cache)
     return _registered(Reference.parse(text), cache, optional=False)
 
 

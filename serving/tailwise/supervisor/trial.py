@@ -14,7 +14,8 @@ class Trial:
     def __init__(
         self, settings: Settings, on_pass: Callable[[Release], None] | None = None
     ) -> None:
-        self._settings, self._on_pass = settings, on_pass
+        # On a GPU it would open one more CUDA context, beside the workers'.
+        self._settings, self._on_pass = settings.model_copy(update={"device": "cpu"}), on_pass
         self._child: Child | None = None
 
     def check(self, release: Release) -> None:

@@ -10,6 +10,7 @@ from tailwise.compatibility import differences
 from tailwise.errors import BadBundle, TailwiseError
 from tailwise.supervisor import metrics
 from tailwise.supervisor.releases import Offer, Release
+from tailwise.supervisor.terms import advice
 from tailwise.supervisor.trial import Trial
 
 # A bad bundle is tried again after this long, since its upload may have been under way. One that
@@ -29,7 +30,7 @@ def breakage(live: Release, candidate: Release) -> BadBundle | None:
     if faults := differences(live.bundle.manifest, candidate.bundle.manifest):
         return BadBundle(
             f"it would break the callers of version {live.version}: {faults}. Serve it "
-            "under another name, or restart the server once the callers are ready."
+            f"under another name; or, once the callers are ready, {advice(candidate, live)}."
         )
     return None
 
