@@ -94,7 +94,8 @@ async def flooding(address: str, flood: Flood) -> AsyncIterator[list[asyncio.Tas
     request = flood.request()
 
     async def call(channel: grpc.aio.Channel) -> str:
-        opened: Any = channel.unary_stream(flood.method)(request)
+        method: Any = channel.unary_stream(flood.method)
+        opened = method(request)
         if flood.read:
             with suppress(grpc.RpcError):
                 async for _ in opened:
@@ -113,17 +114,18 @@ async def flooding(address: str, flood: Flood) -> AsyncIterator[list[asyncio.Tas
 
 
 async def weather(server: Server, *floods: Flood) -> tuple[Counter[str], Counter[str]]:
-    """Until the worker is idle. Gives the statuses of the floods, and of another caller."""
-    worker, others, calls = server.workers()[0], Counter[str](), []
+    """Until the floods have passed. Gives the statuses of their calls, and of another caller's."""
+    worker, others = server.workers()[0], Counter[str]()
+    calls, read = list[asyncio.Task[str]](), list[asyncio.Task[str]]()
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(AsyncClient(server.address))
         for flood in floods:
-            calls += await stack.enter_async_context(flooding(server.address, flood))
-        # The flood's own copies of its requests come first.
-        await asyncio.sleep(0.1)
-        while (
-            peak_bytes(server) < MOST_BYTES and (await asyncio.to_thread(worker.cpu_percent, 1)) > 5
-        ):
+            calls += (own := await stack.enter_async_context(flooding(server.address, flood)))
+            read += own * flood.read
+        idle_seconds = 0
+        while peak_bytes(server) < MOST_BYTES and idle_seconds < 2:
+            idle = await asyncio.to_thread(worker.cpu_percent, 1) < 5
+            idle_seconds = idle_seconds + 1 if idle and all(call.done() for call in read) else 0
             try:
                 await client.policy().act([0, 0])
             except TailwiseError as error:

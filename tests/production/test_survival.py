@@ -124,6 +124,8 @@ def test_ctrl_c_and_a_closing_terminal_drain_too(number):
         serving(INVENTORY, start_new_session=True, **heeding) as server,
         stub_for(server.address) as stub,
     ):
+        # Once it is open, one connection's calls of one method are admitted in order.
+        stub.Act(ONE)
         accepted = stub.ActBatch.future(batch(3000))
         stub.ActBatch(batch(1))
         os.killpg(server.process.pid, number)

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 from tailwise import inputs
@@ -28,12 +29,14 @@ PASSES, MOST_LET_IN = 16, 32
 # Each model has threads of its own, so a slow one stalls no other. With two, nor does a long batch.
 THREADS = 2
 
+_AT_ONCE = nullcontext()
+
 Waiting = tuple[Job, asyncio.Future[bytes]]
 
 
 class Answerer:
     def __init__(self, admission: Admission, budget: Budget, most_rows: int) -> None:
-        self._admission, self._most_rows = admission, most_rows
+        self._admission, self._queued, self._most_rows = admission, admission.queued, most_rows
         self._computer, self._loop = Computer(budget), asyncio.get_running_loop()
         self._threads = defaultdict[str, ThreadPoolExecutor](partial(ThreadPoolExecutor, THREADS))
         # A key is here for as long as a turn for its requests is due or under way.
@@ -45,21 +48,17 @@ class Answerer:
         inputs.check_rows(question.rows, self._most_rows)
         lone = self._admission.has_one and (call.alone or on_stream)
         quick = job.seconds(question.rows) <= (LONGER_INLINE_SECONDS if lone else INLINE_SECONDS)
-        if quick or (on_stream and question.rows == 1):
-            # Streams have a limit of their own, and with it their single decisions.
-            return await self._compute(job, lone, quick, on_stream)
-        with self._admission.queued(call.model, question.rows, route.has_neighbours):
-            return await self._compute(job, lone, quick, on_stream)
-
-    async def _compute(self, job: Job, lone: bool, quick: bool, on_stream: bool) -> bytes:
-        call, _, question, _ = job
-        await call.memory.add(job.answer_bytes())
-        if isinstance(question, Single) and not (lone or question.with_alternatives):
-            return await self._join(job, 0 if on_stream else PASSES)
-        if quick:
-            return self._computer.alone(job)
-        work = call.memory.work = self._threads[call.model].submit(self._computer.alone, job)
-        return await asyncio.wrap_future(work)
+        # A stream's single decisions are bounded by the limit on streams.
+        queues = not (quick or (on_stream and question.rows == 1))
+        with self._queued(call.model, question.rows, route.has_neighbours) if queues else _AT_ONCE:
+            await call.memory.add(job.answer_bytes())
+            if not (lone or question.with_alternatives) and isinstance(question, Single):
+                return await self._join(job, 0 if on_stream else PASSES)
+            if quick:
+                return self._computer.alone(job)
+            work = self._threads[call.model].submit(self._computer.alone, job)
+            call.memory.work = work
+            return await asyncio.wrap_future(work)
 
     def _join(self, job: Job, passes: int) -> asyncio.Future[bytes]:
         """No timer: a turn comes when the loop has taken in all that has already arrived."""

@@ -35,14 +35,15 @@ class Job(NamedTuple):
     def answer_bytes(self) -> int:
         """Where both sides of a canary answer, each one's arrays are widened and then merged."""
         main, second = self.route.main, self.route.canary
-        if second and any(self.sides) and not all(self.sides):
-            return 2 * max(self.bytes_on(main), self.bytes_on(second))
-        return self.bytes_on(self.served)
+        if second is None or not any(self.sides):
+            return self.bytes_on(main)
+        if all(self.sides):
+            return self.bytes_on(second)
+        return 2 * max(self.bytes_on(main), self.bytes_on(second))
 
     def bytes_on(self, served: Served) -> int:
         question = self.question
-        alternatives = isinstance(question, Single) and question.with_alternatives
-        return question.rows * served.row_bytes[bool(question.episodes), alternatives]
+        return question.rows * served.row_bytes[bool(question.episodes), question.with_alternatives]
 
 
 class Computer:

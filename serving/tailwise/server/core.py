@@ -107,12 +107,13 @@ class Core:
             try:
                 self._admit_stream(name, context)
                 self._streams.add(context)
-                return await exchange(context)
+                await exchange(context)
+                return
             except TailwiseError as error:
                 ending = status(error)
             finally:
                 self._streams.discard(context)
-            return await context.abort(*ending)
+            await context.abort(*ending)
 
         return grpc.stream_stream_rpc_method_handler(handle)
 
@@ -136,9 +137,18 @@ async def _answer(method: Method, call: Call, context: Context, data: bytes) -> 
     return reply
 
 
-async def parse_counted(call: Call, kind: type[Request], data: bytes) -> Request:
+async def parse_counted(
+    call: Call, kind: type[Request], data: bytes, numbers: Callable[[Request], int] = lambda _: 0
+) -> Request:
+    """Reserves memory for the message, and for the arrays that its `numbers` will become."""
+    if len(data) <= sizes.SHORT_BYTES:
+        await call.memory.add(sizes.WORST_GROWTH * len(data))
+        return parse(kind, data)
     await call.memory.add(sizes.parsed(kind.DESCRIPTOR, data))
-    return parse(kind, data)
+    request = parse(kind, data)
+    # Each number takes a byte or more, whatever a shape claims.
+    await call.memory.add(sizes.NUMBER_BYTES * min(numbers(request), len(data)))
+    return request
 
 
 def parse(kind: type[Request], data: bytes) -> Request:

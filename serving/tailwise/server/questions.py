@@ -23,6 +23,7 @@ class Question(Protocol):
     episodes: Sequence[pb.Episode | EpisodeStep]
     # The kind of objective, once it has been read.
     objective: str = ""
+    with_alternatives: bool = False
 
     def ask(self, policy: LocalPolicy, before_part: Callable[[], None]) -> Answer: ...
 

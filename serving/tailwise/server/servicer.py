@@ -7,7 +7,6 @@ from tailwise.errors import TailwiseError
 from tailwise.server.calls import Call, status
 from tailwise.server.core import Core, Handler, parse_counted
 from tailwise.server.questions import Batch, Single
-from tailwise.server.sizes import NUMBER_BYTES
 from tailwise.v1 import policy_pb2 as pb
 
 
@@ -26,18 +25,14 @@ class PolicyServicer:
         return {name: self._core.unary(name, unary[name]) for name in unary} | {"ActStream": stream}
 
     async def _act(self, call: Call, data: bytes, on_stream: bool = False) -> bytes:
-        request = await parse_counted(call, pb.ActRequest, data)
+        request = await parse_counted(call, pb.ActRequest, data, _numbers_of_one)
         route = self._core.route(call, request.model)
-        numbers = len(request.observation) + len(request.action_mask)
-        await call.memory.add(NUMBER_BYTES * (numbers + len(request.observation_bytes)))
         question = Single(request, route.main.policy.manifest.observation_space)
         return await self._core.answer(call, route, question, on_stream)
 
     async def _act_batch(self, call: Call, data: bytes) -> bytes:
-        request = await parse_counted(call, pb.ActBatchRequest, data)
+        request = await parse_counted(call, pb.ActBatchRequest, data, _numbers_of_batch)
         route = self._core.route(call, request.model)
-        numbers = len(request.observations) + len(request.action_masks) + len(request.steps)
-        await call.memory.add(NUMBER_BYTES * (numbers + len(request.observation_bytes)))
         question = Batch(request, route.main.policy.manifest.observation_space)
         return await self._core.answer(call, route, question, False)
 
@@ -51,6 +46,15 @@ class PolicyServicer:
         request = await parse_counted(call, pb.DescribeModelRequest, data)
         route = self._core.route(call, request.model)
         return wire.encode_description(route.main.policy.describe()).SerializeToString()
+
+
+def _numbers_of_one(request: pb.ActRequest) -> int:
+    return len(request.observation) + len(request.observation_bytes) + len(request.action_mask)
+
+
+def _numbers_of_batch(request: pb.ActBatchRequest) -> int:
+    fields = request.observations, request.observation_bytes, request.action_masks, request.steps
+    return sum(map(len, fields))
 
 
 def _refusal(error: TailwiseError, data: bytes) -> bytes:

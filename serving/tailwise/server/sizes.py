@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
-from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.descriptor import FieldDescriptor
 
 from tailwise.bundle import Manifest
 from tailwise.inputs import MAX_ROWS
 
 # For each number of a request: its float32, and the arrays that check it.
 NUMBER_BYTES = 12
-# For each byte, where a message is all empty parts. A shorter message than this is taken to be so.
+# The most that any byte of a message becomes, parsed and decoded. A short one is not looked into.
 WORST_GROWTH, SHORT_BYTES = 48, 8 * 2**10
 # An objective and an episode for each row, and some to spare.
 MOST_FIELDS = 3 * MAX_ROWS
@@ -30,8 +31,8 @@ _PACKED_GROWTH = {
 _FIELD_BYTES = 96
 
 
-def parsed(kind: Descriptor, data: bytes | memoryview) -> int:
-    """protobuf has no limit of its own, and makes gigabytes of some messages of 64 MiB."""
+def parsed(kind: Any, data: bytes | memoryview) -> int:
+    """By a message's descriptor. protobuf has no limit, and can make gigabytes of 64 MiB."""
     if len(data) <= SHORT_BYTES:
         return WORST_GROWTH * len(data)
     total, rest, view = 0, len(data), memoryview(data)
@@ -41,7 +42,6 @@ def parsed(kind: Descriptor, data: bytes | memoryview) -> int:
             total += _FIELD_BYTES + each * (end - start)
         else:
             inner = kind.fields_by_number[number].message_type
-            assert inner is not None
             total += _FIELD_BYTES + parsed(inner, view[start:end])
         rest = len(data) - end
     return total + WORST_GROWTH * rest

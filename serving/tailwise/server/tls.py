@@ -1,5 +1,7 @@
 """The certificate that new connections get. It may be replaced while the server listens."""
 
+from typing import Any
+
 import grpc
 
 from tailwise.server.settings import Security
@@ -15,7 +17,8 @@ class Certificates:
         if given.identity is None:
             return grpc.insecure_server_credentials()
 
-        def changed() -> grpc.ServerCertificateConfiguration | None:
+        def changed() -> Any:
+            """gRPC calls this before each handshake. None keeps what it has."""
             nonlocal given
             before, given = given, self.security
             return None if given is before else _configuration(given)

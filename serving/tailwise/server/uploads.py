@@ -46,6 +46,7 @@ class Uploads:
         """A few at a time, so that a crowd of large requests arrives in order."""
         await self._turns.acquire()
         has_turn = True
+        timer: asyncio.TimerHandle
 
         def end_turn() -> None:
             nonlocal has_turn, timer

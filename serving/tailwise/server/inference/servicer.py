@@ -76,9 +76,9 @@ class InferenceServicer:
         config = oip.ModelConfig.Config(
             name=policy.name, platform=PLATFORM, max_batch_size=self._core.limits.rows
         )
-        for listed, ports in zip((config.input, config.output), _listed(policy), strict=True):
+        for add, ports in zip((config.input.add, config.output.add), _listed(policy), strict=True):
             for name, (datatype, shape) in ports.items():
-                listed.add(name=name, data_type=tensors.TRITON_TYPES[datatype], dims=shape)
+                add(name=name, data_type=tensors.TRITON_TYPES[datatype], dims=shape)
         return oip.ModelConfig(config=config).SerializeToString()
 
     async def _model(self, call: Call, data: bytes) -> LocalPolicy:
@@ -86,11 +86,8 @@ class InferenceServicer:
         return self._route(call, request.name, request.version).main.policy
 
     async def _infer(self, call: Call, data: bytes, on_stream: bool = False) -> bytes:
-        request = await parse_counted(call, oip.InferRequest, data)
+        request = await parse_counted(call, oip.InferRequest, data, _numbers)
         route = self._route(call, request.model_name, request.model_version)
-        # Each number takes a byte or more, whatever the shapes claim.
-        numbers = min(sum(map(tensors.claimed_size, request.inputs)), len(data))
-        await call.memory.add(sizes.NUMBER_BYTES * numbers + sizes.REPLY_COPIES * len(request.id))
         question = Inference(request, route.main.policy.manifest)
         return await self._core.answer(call, route, question, on_stream)
 
@@ -102,6 +99,11 @@ class InferenceServicer:
         """A version may also be an alias."""
         joint = "/" if version.isdecimal() else "@"
         return self._core.route(call, name + joint + version if version else name)
+
+
+def _numbers(request: oip.InferRequest) -> int:
+    """The reply repeats the id, so each of its bytes counts as one too."""
+    return sum(map(tensors.claimed_size, request.inputs)) + len(request.id)
 
 
 def _listed(policy: LocalPolicy) -> tuple[dict[str, Port], dict[str, Port]]:
