@@ -34,7 +34,8 @@ def sample(
     policy: Policy, episodes: int, objective: Objective, scope: Scope = "decision"
 ) -> Sample:
     about = policy.describe()
-    with open_envs(Source.recorded(about), min(episodes, 500), about.horizon) as envs:
+    source = Source.of(policy, about.environment)
+    with open_envs(source, min(episodes, 500), about.horizon) as envs:
         return Sampler(policy, envs).sample(objective, scope, range(episodes))
 
 

@@ -13,7 +13,9 @@ from tailwise import CVaR, EpisodeStep, InvalidArgument, NotFound, TailwiseError
 from tailwise.bundle import Bundle
 from tailwise.errors import BadBundle
 from tailwise.policy import LocalPolicy
+from tailwise.runtime import Runtime
 from tailwise.spaces import Discrete
+from tailwise_training import export
 from tests import known_models
 from tests.environments import Depot
 
@@ -39,7 +41,7 @@ WRONG_EXAMPLE = {"observation": [0, 0], "means": [1, 2, 6], "deviations": [0, 2,
         (lambda f: (f / "manifest.json").unlink(), "cannot read manifest.json"),
         (lambda f: (f / "manifest.json").write_text('{"format_v'), "manifest.json is damaged"),
         (lambda f: edit_manifest(f, discount=2), "discount"),
-        (lambda f: edit_manifest(f, format_version=4, atoms=None), "format 4.*Upgrade"),
+        (lambda f: edit_manifest(f, format_version=5, atoms=None), "format 5.*Upgrade"),
         (lambda f: edit_manifest(f, examples=[WRONG_EXAMPLE]), "misses a stored example by 1"),
         (lambda f: edit_manifest(f, atoms=6), "shape"),
         (lambda f: edit_manifest(f, action_space={"kind": "discrete", "n": 2}), "shape"),
@@ -138,10 +140,15 @@ class DiffersInExport(known_models.Table):
         return values, probabilities.flip(1) if torch.compiler.is_exporting() else probabilities
 
 
-class DiffersInLargeBatches(known_models.Table):
+class DiffersInBatchesOf(known_models.Table):
+    def __init__(self, rows):
+        super().__init__()
+        self.rows = rows
+
     def forward(self, observations):
         values, probabilities = super().forward(observations)
-        return values + (not torch.compiler.is_exporting() and len(values) > 7), probabilities
+        off = torch.ones_like(observations[:, 0]).sum() == self.rows
+        return values + off * torch.compiler.is_exporting(), probabilities
 
 
 class FailsInExport(known_models.Table):
@@ -154,13 +161,20 @@ class FailsInExport(known_models.Table):
     ("network", "message"),
     [
         (DiffersInExport(), "probabilities differ"),
-        (DiffersInLargeBatches(), "values.*of 256"),
+        (DiffersInBatchesOf(256), "values.*of 256"),
         (FailsInExport(), "cannot convert the network: no such operator"),
     ],
 )
 def test_an_export_that_differs_from_torch_is_refused(network, message):
     with pytest.raises(TailwiseError, match=f"refused.*{message}"):
         known_models.table(network)
+
+
+def test_the_rows_that_a_plan_may_miss_do_not_excuse_every_lone_row():
+    network, rows = DiffersInBatchesOf(1), [torch.rand(256, 2)]
+    runtime = Runtime(export.to_onnx(network, rows, Runtime))
+    with pytest.raises(TailwiseError, match="on a batch of 1\\."):
+        export.check_against_torch(runtime, network, rows, Discrete(n=3), export.PLAN_ROWS_APART)
 
 
 class FailsBelowZero(known_models.Table):

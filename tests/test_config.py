@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tailwise import InvalidArgument
@@ -57,6 +59,9 @@ def test_a_switch_is_read_as_people_type_it(tmp_path, typed):
         ("episode_risk: maybe", "episode_risk: got 'maybe'"),
         ("horizon: true", "horizon: got True"),
         ("gamma:", "gamma: got nothing"),
+        ("steps: 400.000", "got 400.000, which is ambiguous. Write 400, or 400000"),
+        ("warmup: '2.000'", "ambiguous"),
+        ('env_args: {a: "\\ud83d"}', "not valid"),
         ("steps: 1.5", "steps: got 1.5"),
         ("steps: 1\nsteps: 2", "duplicate key"),
         ("batch_size: 1\nbatch-size: 2", "set twice"),
@@ -71,6 +76,22 @@ def test_a_switch_is_read_as_people_type_it(tmp_path, typed):
 def test_a_doubtful_file_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(InvalidArgument, match=message):
         resolve(tmp_path, content)
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.json", '{"steps": %s}'), ("a.toml", "steps = %s")])
+def test_a_point_that_may_mark_thousands_is_refused_in_a_count_alone(tmp_path, name, text):
+    with pytest.raises(InvalidArgument, match="ambiguous"):
+        resolve(tmp_path, text % "400.000", name)
+    assert resolve(tmp_path, text % "400.0", name).steps == 400
+    assert resolve(tmp_path, text.replace("steps", "gamma") % "1.000", name).gamma == 1
+
+
+def test_an_escaped_emoji_is_the_emoji(tmp_path):
+    args = {"shop \N{ROCKET}": ["\N{GRINNING FACE}", 1.5]}
+    settings = resolve(tmp_path, json.dumps({"env_args": args}), "a.json")
+    assert json.loads(settings.model_dump_json())["env_args"] == args
+    with pytest.raises(InvalidArgument, match="env-arg"):
+        resolve(tmp_path, "{}", env_args={"shop": "\ud83d"})
 
 
 def test_an_environments_arguments_keep_their_case_and_mean_what_they_say(tmp_path):

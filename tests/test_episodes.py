@@ -26,6 +26,7 @@ from tailwise import (
     wire,
 )
 from tailwise.tokens import Standing, Tokens
+from tailwise.units import Units
 from tailwise.v1 import policy_pb2 as pb
 from tailwise.v1.policy_pb2_grpc import PolicyServiceStub
 from tailwise_training.tasks.solver import episode_returns
@@ -139,6 +140,21 @@ def test_the_smallest_tails_take_the_sure_road(models, objective):
     assert returns.min() == -48
 
 
+@pytest.mark.parametrize("kind", [CVaR, VaR])
+@pytest.mark.parametrize("level", [1e-4, 1e-5, 1e-9, 5e-324])
+def test_a_tail_too_fine_to_learn_gets_the_most_careful_policy_that_was(models, kind, level):
+    for name in "Inventory", "Route":
+        task, policy = TABULAR_TASKS[name], load(models / name.lower())
+        finest, asked = (episode_returns(task, policy, o) for o in (CVaR(0.005), kind(level)))
+        assert np.array_equal(asked, finest)
+
+
+def test_a_single_decision_that_ties_on_the_lowest_atom_is_not_left_to_the_mean(open_policy):
+    route, asked = open_policy("route"), [CVaR(1e-12), VaR(1e-12), CVaR(0.005), Mean()]
+    assert route.act_batch([[0, 0]] * 4, asked).actions.tolist() == [0, 0, 0, 2]
+    assert route.act([0, 0], CVaR(1e-12)).action == 0
+
+
 def test_a_threshold_just_under_a_return_counts_that_return(open_policy):
     """Eight sure steps of −6 make exactly −48."""
     route = open_policy("route")
@@ -211,7 +227,8 @@ def test_a_token_belongs_to_one_model_objective_and_kind_of_return(policy, open_
         with pytest.raises(InvalidArgument, match=f"began with cvar:0.1, and this step .* {other}"):
             policy.act([1, 0], other, episode=step)
     for discount, horizon in (0.9, None), (1.0, 10):
-        token = Tokens("inventory", discount, horizon).issue(TAIL, Standing(target=0.0)).token
+        tokens = Tokens("inventory", discount, horizon, Units(b"", 1))
+        token = tokens.issue(TAIL, Standing(target=0.0)).token
         with pytest.raises(InvalidArgument, match="Finish it on its own version"):
             policy.episode(TAIL, token=token).act([1, 0], 0)
 

@@ -47,6 +47,16 @@ def test_no_failure_seen_is_not_proof_of_none():
     assert (sure.value, sure.low) == (1, pytest.approx(0.025 ** (1 / 100)))
 
 
+@pytest.mark.parametrize("paid", [0.1 + 0.2, float(np.float32(0.3))])
+def test_rounding_does_not_lift_a_return_above_a_threshold(paid):
+    chance = statistics.estimate(ChanceAbove(0.3), np.full(1000, paid))
+    assert (chance.low, chance.value, chance.high) == (0, 0, pytest.approx(0.0037, abs=1e-4))
+
+
+def test_the_same_rewards_in_another_order_are_no_loss():
+    assert statistics.gain(Mean(), np.full(50, 0.3), np.full(50, 0.1 + 0.2)).low == 0
+
+
 def test_a_gain_pairs_the_episodes_of_each_seed():
     luck = np.random.default_rng(0).normal(0, 100, 500)
     gain = statistics.gain(CVaR(0.1), luck + 1, luck)

@@ -14,6 +14,7 @@ from tailwise import CVaR, EpisodeStep
 from tailwise.policy import LocalPolicy
 from tailwise.spaces import Box
 from tailwise.tokens import Tokens
+from tailwise.units import Units
 
 OURS, PLAIN = "Tailwise", "plain grpcio"
 CASES = 64
@@ -87,7 +88,8 @@ def entries(workload: Workload) -> Iterator[tuple[Entry, Dialect]]:
 def cases_for(workload: Workload, policy: LocalPolicy) -> list[Case]:
     random, space, cases = np.random.default_rng(), policy.manifest.observation_space, []
     assert isinstance(space, Box)
-    tokens = Tokens(policy.name, policy.manifest.discount, policy.manifest.horizon)
+    manifest = policy.manifest
+    tokens = Tokens(policy.name, manifest.discount, manifest.horizon, Units.of(manifest))
     for _ in range(CASES):
         rows = (
             random.uniform(space.low, space.high, (workload.rows, space.size)).astype("f").round()
@@ -97,7 +99,7 @@ def cases_for(workload: Workload, policy: LocalPolicy) -> list[Case]:
         if workload.in_episode:
             (episode := policy.episode(objective)).act(space.low)
             step = EpisodeStep(episode.token, float(random.integers(-10, 10)))
-            _, earned, _, target = tokens.advance(objective, step)
+            _, earned, _, target, _ = tokens.advance(objective, step)
             assert target is not None
             answer = policy.act_batch(rows, objective, episodes=[step])
             case = Case(rows, objective, answer, step, target, earned)

@@ -81,7 +81,7 @@ def _ours(arguments: str, target: dict[str, float], episodes: int = EPISODES) ->
 def _served(folder: Path, episodes: int) -> Measured:
     with serving(folder) as server, Client(server.address) as client:
         policy = client.policy()
-        with open_envs(Source.recorded(policy.describe()), episodes) as envs:
+        with open_envs(Source.of(policy), episodes) as envs:
             sample = Sampler(policy, envs, MOST_STEPS).sample(Mean(), "decision", range(episodes))
     yield "return", sample.totals.mean(), {}
     yield "discounted", sample.returns.mean(), {}

@@ -15,9 +15,9 @@ from tailwise.recipes import Recipe
 from tailwise.results import Evaluation
 from tailwise.spaces import ActionSpace, Space
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Each format is the next one without some optional parts.
-READABLE_FORMATS = (1, 2, 3)
+READABLE_FORMATS = (1, 2, 3, 4)
 MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
 PLAN = "plan.onnx"
@@ -48,6 +48,13 @@ class PlanManifest(BaseModel, frozen=True):
     overpromise: float = Field(default=0, ge=0, allow_inf_nan=False)
 
 
+class Bounds(BaseModel, frozen=True):
+    """For each number of a flat observation. None is no bound."""
+
+    low: tuple[float | None, ...]
+    high: tuple[float | None, ...]
+
+
 class Origin(BaseModel, frozen=True):
     agent: str
     environment: str
@@ -75,6 +82,12 @@ class Manifest(_Versioned, frozen=True):
     plan: PlanManifest | None = None
     evaluation: Evaluation | None = None
     masked: bool = False
+    # As the environment declares them. The observation space holds the range that training saw.
+    declared_bounds: Bounds | None = None
+    # In hexadecimal, which values of the discrete features training saw, unless it saw them all.
+    visited: str | None = Field(default=None, pattern="^(?:[0-9a-f]{2})*$")
+    # In words, the first layers that read the observation.
+    torso: str = ""
 
     @property
     def episode_objectives(self) -> tuple[str, ...]:

@@ -72,7 +72,8 @@ class Decision:
     """An action, and the distribution of taking it and then acting for the mean.
 
     Within an episode the distribution is of going on with the episode, and the score is of the
-    whole episode's return.
+    whole episode's return. It is `extrapolated` if the observation holds a value that training
+    never reached, and its numbers are then a guess.
     """
 
     action: Action
@@ -83,6 +84,7 @@ class Decision:
     discount: float
     alternatives: tuple[Alternative, ...] = ()
     progress: Progress | None = None
+    extrapolated: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -96,6 +98,7 @@ class Decisions:
     model: str
     version: str
     discount: float
+    extrapolated: NDArray[np.bool_]
     # Within episodes, one for each row.
     progress: tuple[Progress, ...] = ()
     # One for each row, only where the rows' episodes are on both sides of a canary.
@@ -117,6 +120,7 @@ class Decisions:
             repeat(self.discount),
             repeat(()),
             self.progress or repeat(None),
+            self.extrapolated.tolist(),
         )
 
     def __getitem__(self, row: int) -> Decision:
@@ -129,6 +133,7 @@ class Decisions:
             self.versions[row] if self.versions else self.version,
             self.discount,
             progress=self.progress[row] if self.progress else None,
+            extrapolated=bool(self.extrapolated[row]),
         )
 
     @property
@@ -156,3 +161,5 @@ class Description(BaseModel, frozen=True):
     recipe: Recipe = Recipe()
     # Whether it was trained under the environment's own masks.
     masked: bool = False
+    # In words, the first layers that read the observation. Older bundles do not say.
+    torso: str = ""

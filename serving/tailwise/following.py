@@ -10,9 +10,10 @@ from tailwise.decisions import Doubles, Floats
 from tailwise.inputs import for_each_row
 from tailwise.masks import Mask
 from tailwise.objectives import MEAN, ChanceAbove, CVaR, MeanVariance, Objective
-from tailwise.planning import FAR, plan_inputs
+from tailwise.planning import FAR, plan_inputs, resolved
 from tailwise.runtime import PlanRuntime
 from tailwise.tokens import Standing, Tokens
+from tailwise.units import Units
 from tailwise.weighing import Weighed, Weigher, scores
 
 # How far under acting for the mean a plan may score and still be followed, in deviations of that.
@@ -23,16 +24,14 @@ class PlanFollower:
     def __init__(self, runtime: PlanRuntime, manifest: Manifest, name: str, plain: Weigher) -> None:
         assert manifest.plan is not None
         runtime.check(manifest)
-        self.tokens = Tokens(name, manifest.discount, manifest.horizon)
-        self._runtime, self._manifest, self._plain = runtime, manifest, plain
+        self.tokens = Tokens(name, manifest.discount, manifest.horizon, Units.of(manifest))
+        self._runtime, self._plain = runtime, plain
         self._all_allowed = np.ones((1, len(manifest.plan.examples[0].costs)), np.bool_)
         self._overpromise = manifest.plan.overpromise
 
     def weigh(
         self, rows: Floats, objectives: list[Objective], masks: Mask | None, at: list[Standing]
     ) -> Weighed:
-        if self._manifest.horizon:
-            rows = np.column_stack([rows, np.array([standing.step for standing in at], np.float32)])
         weighed = self._follow(rows, objectives, masks, at)
         if poor := self._poor_openings(
             rows, for_each_row(objectives, len(rows)), masks, at, weighed
@@ -86,9 +85,12 @@ class PlanFollower:
         allowed = None if masks is None else masks[first]
         values, probabilities, _ = self._plain.weigh(rows[first], [MEAN], allowed).of_best()
         neutral = values[:, None], probabilities[:, None]
-        floors = scores([asked[row] for row in first], *neutral)
+        # At the level that was planned for. A finer one would compare two traces of noise.
+        planned = [resolved(asked[row]) for row in first]
+        floors = scores(planned, *neutral)
         floors = floors + self._overpromise - PATIENCE * np.sqrt(risk.variance(*neutral))
-        return set(compress(first, own.scores[first, own.best[first]] < floors[:, 0]))
+        promises = scores(planned, *(part[first, None] for part in own.of_best()[:2]))
+        return set(compress(first, (promises < floors)[:, 0]))
 
 
 def _whole_returns(objectives: list[Objective], values: Floats, at: list[Standing]) -> Doubles:

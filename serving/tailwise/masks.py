@@ -29,11 +29,13 @@ def mask_columns(observations: Space, actions: ActionSpace) -> slice | None:
     return None
 
 
-def checked_masks(masks: GivenMask, space: ActionSpace, rows: int | None = None) -> Mask | None:
+def checked_masks(
+    masks: GivenMask, space: ActionSpace, rows: int | None = None, field: str = ""
+) -> Mask | None:
     """As [rows, flags], or None where there is none. Without `rows` it is a single mask."""
     if masks is None:
         return None
-    field = "action_mask" if rows is None else "action_masks"
+    field = field or ("action_mask" if rows is None else "action_masks")
     if isinstance(space, MultiDiscrete) and rows and isinstance(masks, list) and len(masks) == rows:
         masks = each_row(field, (flags_of(mask, space) for mask in masks))
     array = flags_of(masks, space) if rows is None else as_floats(masks, field)
@@ -56,6 +58,17 @@ def checked_masks(masks: GivenMask, space: ActionSpace, rows: int | None = None)
         part = " for one of its numbers" * isinstance(space, MultiDiscrete)
         raise InvalidArgument(f"{place}: got all false{part}, want at least one allowed action")
     return allowed
+
+
+def with_observed(
+    masks: Mask | None, observed: NDArray[Any], space: ActionSpace, rows: int | None
+) -> Mask | None:
+    """What both a request's masks and the [rows, flags] in its observations allow."""
+    field = f"observation{'s' * (rows is not None)}[{MASK_KEY!r}]"
+    own = checked_masks(observed, space, rows, field)
+    if masks is None or own is None:
+        return own
+    return checked_masks(own & masks, space, rows, f"{field} and the request's mask together")
 
 
 def flags_of(mask: Any, space: ActionSpace) -> NDArray[Any]:

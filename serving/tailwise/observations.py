@@ -10,32 +10,41 @@ from tailwise.decisions import Floats
 from tailwise.errors import InvalidArgument
 from tailwise.inputs import all_finite, as_floats, check_rows, each_row
 from tailwise.interface import Observation
+from tailwise.labels import check_aligned, is_table, labelled_parts
 from tailwise.spaces import Composite, Discrete, Leaf, Space, leaves
+
+# How an error names one number: of a single observation, and of a batch.
+IN_ONE, IN_BATCH = "observation{path}[{column}]", "observations{path}, row {row}, value {column}"
 
 
 def one_observation(observation: Observation, space: Space) -> Floats:
     """As [1, size]."""
     row = flattened(observation, space).reshape(1, -1)
-    return checked_values(row, space, "observation{path}[{column}]")
+    return checked_values(row, space, IN_ONE)
 
 
 def many_observations(observations: Observation, space: Space) -> Floats:
     """As [rows, size], from a list of observations or from what a vector environment gives."""
     if isinstance(space, Composite) and isinstance(observations, list):
         check_rows(len(observations))
-        observations = each_row("observations", (flattened(one, space) for one in observations))
     rows = flattened_rows(observations, space)
     check_rows(len(rows))
-    return checked_values(rows, space, "observations{path}, row {row}, value {column}")
+    return checked_values(rows, space, IN_BATCH)
 
 
 def flattened(
     observation: Any, space: Space, field: str = "observation", dtype: Any = np.float32
 ) -> NDArray[Any]:
     """Its numbers fill the space, and may still have a shape."""
-    if isinstance(space, Composite) and _is_in_parts(observation, space):
-        parts = _parts(observation, space, field)
-        return np.concatenate([flattened(*part, dtype).ravel() for part in parts])
+    if isinstance(space, Composite):
+        named = _by_name(observation, space, field)
+        if named is not None and is_table(observation):
+            if len(observation) != 1:
+                raise InvalidArgument(f"{field}: got a table of {len(observation)} rows, want one")
+            return flattened_rows(named, space, field, dtype).ravel()
+        if named is not None or _is_in_parts(observation, space):
+            parts = _parts(observation if named is None else named, space, field)
+            return np.concatenate([flattened(*part, dtype).ravel() for part in parts])
     array = as_floats(observation, field, dtype)
     if not _fits(array.shape, space):
         came = f"{array.size} values" if array.ndim < 2 else f"shape {array.shape}"
@@ -46,7 +55,13 @@ def flattened(
 def flattened_rows(
     observations: Any, space: Space, field: str = "observations", dtype: Any = np.float32
 ) -> NDArray[Any]:
-    """A Dict's or a Tuple's parts each hold all rows."""
+    """From a list of observations, or from a Dict's or a Tuple's parts that hold all rows."""
+    if isinstance(space, Composite) and isinstance(observations, list):
+        rows = (flattened(one, space, dtype=dtype) for one in observations)
+        observations = each_row(field, rows)
+    elif isinstance(space, Composite) and (named := _by_name(observations, space, field)):
+        check_aligned(named.values(), field)
+        observations = named
     if isinstance(space, Composite) and isinstance(observations, Mapping | tuple):
         if isinstance(observations, tuple) and not _holds_arrays(observations):
             raise InvalidArgument(
@@ -74,13 +89,22 @@ def checked_values(rows: Floats, space: Space, place: str) -> Floats:
     if good.all():
         return rows
     row, column = np.argwhere(~good)[0]
-    path, start = next((p, own.start) for p, _, own in leaves(space) if column < own.stop)
     wanted = "a finite number within float32's range"
     if columns.whole[column]:
         wanted = f"a whole number from {columns.least[column]:.0f} to {columns.most[column]:.0f}"
         wanted += ": pixels are not scaled" * bool(columns.pixels[column])
-    where = place.format(path=path, row=row, column=column - start)
+    where = feature_name(space, place, row, column)
     raise InvalidArgument(f"{where}: got {rows[row, column]:.9g}, want {wanted}")
+
+
+def feature_name(space: Space, place: str, row: int, column: int) -> str:
+    """`place` is IN_ONE or IN_BATCH, and `column` counts along the flat row."""
+    path, start = next((p, own.start) for p, _, own in leaves(space) if column < own.stop)
+    return place.format(path=path, row=row, column=column - start)
+
+
+def _by_name(given: Any, space: Composite, field: str) -> dict[str, Any] | None:
+    return labelled_parts(given, space.keys, field) if space.keys else None
 
 
 def _is_in_parts(observation: Any, space: Composite) -> bool:
@@ -98,10 +122,9 @@ def _holds_arrays(parts: Any) -> bool:
 
 def _parts(given: Any, space: Composite, field: str) -> Iterator[tuple[Any, Space, str]]:
     if isinstance(given, Mapping) and space.keys:
-        named = {str(key): value for key, value in given.items()}
-        if named.keys() != set(space.keys):
-            raise InvalidArgument(f"{field}: got keys {list(named)!r:.200}, want {_wanted(space)}")
-        given = [named[key] for key in space.keys]
+        if given.keys() != set(space.keys):
+            raise InvalidArgument(f"{field}: got keys {list(given)!r:.200}, want {_wanted(space)}")
+        given = [given[key] for key in space.keys]
     elif isinstance(given, Mapping) or space.keys or len(given) != len(space.parts):
         came = f"a {type(given).__name__} of {len(given)}"
         raise InvalidArgument(f"{field}: got {came}, want {_wanted(space)}")

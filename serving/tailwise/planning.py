@@ -15,6 +15,7 @@ FAR = 1e30
 FADED = 1e-9
 # A plan cannot tell a smaller tail from its own noise, so it does best to plan for this one.
 FINEST_SHARE = 0.005
+_FINEST = CVaR(FINEST_SHARE)
 
 EPISODE_KINDS = tuple(kind for kind in KINDS if kind is not UpperCVaR)
 
@@ -44,6 +45,12 @@ def no_plan(name: str, version: str) -> FailedPrecondition:
     )
 
 
+def resolved(objective: Objective) -> Objective:
+    """The objective itself; or, for a tail too fine to be learnt, the finest one that can be."""
+    too_fine = isinstance(objective, CVaR | VaR) and objective.level < FINEST_SHARE
+    return _FINEST if too_fine else objective
+
+
 def plan_inputs(
     objectives: Sequence[Objective], targets: Sequence[float | None]
 ) -> tuple[np.typing.NDArray[np.int64], Floats, Floats]:
@@ -66,10 +73,9 @@ def next_target(target: float, reward: float, discount: float, weight: float) ->
 
 def _row(objective: Objective, target: float | None) -> tuple[Utility, float, float]:
     """A level above 0 asks the plan to choose the target."""
+    objective = resolved(objective)
     level = min(max(objective.level, 1 / FAR), FAR) if target is None else 0.0
     match objective:
-        case CVaR() | VaR() if objective.level < FINEST_SHARE:
-            return _row(CVaR(FINEST_SHARE), target)
         case CVaR() if objective.level < 1:
             return Utility.SHORTFALL, level, target or 0.0
         case VaR():

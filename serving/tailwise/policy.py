@@ -1,7 +1,7 @@
 """Turns observations and objectives into decisions. The server and `load` both call this."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,12 +22,14 @@ from tailwise.decisions import (
 )
 from tailwise.following import PlanFollower
 from tailwise.interface import GivenMask, Objectives, Observation, Policy
-from tailwise.masks import Mask, checked_masks
+from tailwise.masks import Mask, checked_masks, mask_columns, with_observed
 from tailwise.objectives import MEAN, Objective, as_objective
-from tailwise.observations import many_observations, one_observation
+from tailwise.observations import IN_BATCH, IN_ONE, many_observations, one_observation
 from tailwise.planning import no_plan
+from tailwise.ranges import TrainedRange
 from tailwise.runtime import Device, MaskRuntime, PlanRuntime, Runtime
 from tailwise.spaces import Box, Discrete
+from tailwise.tokens import Standing
 from tailwise.weighing import PART_ATOMS, Weighed, Weigher
 
 # A batch is weighed in parts, which bounds memory and fits the cache. A part has several rows
@@ -35,7 +37,21 @@ from tailwise.weighing import PART_ATOMS, Weighed, Weigher
 FEWEST_ROWS, MOST_ATOMS = 8, 2_000_000
 
 
+class _Inputs(NamedTuple):
+    """A checked request, as every graph takes it."""
+
+    # With the step as a last column, if the model has a horizon.
+    rows: Floats
+    masks: Mask | None
+    extrapolated: Mask
+
+
 class LocalPolicy(Policy):
+    # Whether it came from the user's own registry, and so may name code to import.
+    registered = False
+    # An evaluation turns this off: it measures what follows an action, however wild the state.
+    refuses_far_observations = True
+
     def __init__(self, bundle: Bundle, name: str, version: str, device: Device = "cpu") -> None:
         self.name = name
         self.version = version
@@ -55,6 +71,8 @@ class LocalPolicy(Policy):
         self._observations = self.manifest.observation_space
         self._actions = self.manifest.action_space
         self._horizon = self.manifest.horizon
+        self._range = TrainedRange(self.manifest)
+        self._mask_columns = mask_columns(self._observations, self._actions)
         self._signature = name, version, self.manifest.discount
         atoms = len(self.manifest.examples[0].means) * self.manifest.atoms
         self._part_rows = max(PART_ATOMS // atoms, min(FEWEST_ROWS, MOST_ATOMS // atoms), 1)
@@ -73,15 +91,12 @@ class LocalPolicy(Policy):
         mask = checked_masks(action_mask, self._actions)
         asked = as_objective(objective)
         counts = inputs.checked_steps(step, self._horizon, None, episode is not None)
-        if counts is not None:
-            row = np.hstack([row, counts])
+        standings = [] if episode is None else [self._follower().tokens.advance(asked, episode)]
+        row, mask, extrapolated = self._inputs(row, mask, counts, standings, count=None)
         mask = self._allowed(row, mask)
-        if episode is None:
-            weighed = self._plain.weigh(row, [asked], mask)
-        else:
-            plan = self._follower()
-            weighed = plan.weigh(row, [asked], mask, [plan.tokens.advance(asked, episode)])
+        weighed = self._weigh(row, [asked], mask, standings)
         decision = Decision(*self._option(weighed, weighed.best.item()), *self._signature)
+        decision.extrapolated = extrapolated.item()
         if with_alternatives:
             decision.alternatives = self._alternatives(weighed, mask)
         if weighed.progress:
@@ -104,36 +119,44 @@ class LocalPolicy(Policy):
         masks = checked_masks(action_masks, self._actions, len(rows))
         episodes = inputs.many_episodes(episodes, len(rows))
         counts = inputs.checked_steps(steps, self._horizon, len(rows), bool(episodes))
-        if counts is not None:
-            rows = np.hstack([rows, counts])
+        standings = list[Standing]()
         if episodes:
-            plan = self._follower()
-            standings = plan.tokens.advance_all(inputs.for_each_row(asked, len(rows)), episodes)
+            each = inputs.for_each_row(asked, len(rows))
+            standings = self._follower().tokens.advance_all(each, episodes)
+        rows, masks, extrapolated = self._inputs(rows, masks, counts, standings, len(rows))
         parts, progress = [], list[Progress]()
         for start in range(0, len(rows), self._part_rows):
             before_part()
             part = slice(start, start + self._part_rows)
-            given = (
+            weighed = self._weigh(
                 rows[part],
                 asked if len(asked) == 1 else asked[part],
                 self._allowed(rows[part], None if masks is None else masks[part]),
+                standings[part],
             )
-            weighed = plan.weigh(*given, standings[part]) if episodes else self._plain.weigh(*given)
             parts.append(self._chosen(weighed))
             progress += weighed.progress
         whole = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         actions, values, probabilities, scores = whole
-        return Decisions(actions, values, probabilities, scores, *self._signature, tuple(progress))
+        return Decisions(
+            actions, values, probabilities, scores, *self._signature, extrapolated, tuple(progress)
+        )
 
     def describe(self) -> Description:
+        origin, evaluation = self.manifest.origin, self.manifest.evaluation
+        # Bundles before format 4 hold their arguments' secrets, which no caller may see.
+        if evaluation:
+            environment = origin.recipe.text(origin.environment)
+            evaluation = evaluation.model_copy(update={"environment": environment})
         return Description(
             name=self.name,
             version=self.version,
             aliases=self.aliases,
-            agent=self.manifest.origin.agent,
-            environment=self.manifest.origin.environment,
-            recipe=self.manifest.origin.recipe,
-            masked=self.manifest.masked,
+            agent=origin.agent,
+            environment=origin.environment,
+            recipe=origin.recipe.redacted(),
+            masked=self.manifest.masked or self._mask_columns is not None,
+            torso=self.manifest.torso,
             discount=self.manifest.discount,
             observation_space=self._observations,
             action_space=self._actions,
@@ -141,8 +164,35 @@ class LocalPolicy(Policy):
             objectives=self.manifest.objectives,
             episode_objectives=self.manifest.episode_objectives,
             horizon=self._horizon,
-            evaluation=self.manifest.evaluation,
+            evaluation=evaluation,
         )
+
+    def _inputs(
+        self,
+        rows: Floats,
+        masks: Mask | None,
+        steps: Floats | None,
+        standings: list[Standing],
+        count: int | None,
+    ) -> _Inputs:
+        """`count` is the number of rows in a batch, and None for a single request."""
+        extrapolated = self._range.extrapolated(rows)
+        if np.count_nonzero(extrapolated) and self.refuses_far_observations:
+            # An episode under way is always answered: a hedger must still act in a crash.
+            fresh = np.array([standing.step == 0 for standing in standings] or [True])
+            self._range.refuse_far(rows, fresh, IN_ONE if count is None else IN_BATCH)
+        if self._mask_columns:
+            masks = with_observed(masks, rows[:, self._mask_columns], self._actions, count)
+        if self._horizon and standings:
+            steps = np.array([[standing.step] for standing in standings], np.float32)
+        return _Inputs(rows if steps is None else np.hstack([rows, steps]), masks, extrapolated)
+
+    def _weigh(
+        self, rows: Floats, objectives: list[Objective], masks: Mask | None, at: list[Standing]
+    ) -> Weighed:
+        if at:
+            return self._follower().weigh(rows, objectives, masks, at)
+        return self._plain.weigh(rows, objectives, masks)
 
     def _allowed(self, rows: Floats, masks: Mask | None) -> Mask | None:
         """As [rows, actions]. What training never allowed in a state has no true forecast there."""

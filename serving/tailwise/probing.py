@@ -9,6 +9,7 @@ import numpy as np
 
 from tailwise.decisions import Decisions, EpisodeStep, Floats
 from tailwise.errors import BadBundle
+from tailwise.masks import mask_columns
 from tailwise.objectives import MEAN, ChanceAbove, CVaR, MeanVariance, VaR
 from tailwise.policy import LocalPolicy
 from tailwise.spaces import ActionSpace, Box, Space
@@ -40,6 +41,8 @@ def probe(policy: LocalPolicy) -> Costs:
     manifest, random = policy.manifest, np.random.default_rng(0)
     candidates = len(manifest.examples[0].means)
     rows = _observations(manifest.observation_space, random, MOST_CANDIDATES // candidates)
+    if own_mask := mask_columns(manifest.observation_space, manifest.action_space):
+        rows[:, own_mask] = 1
     objectives = [_OBJECTIVES[row % len(_OBJECTIVES)] for row in range(len(rows))]
 
     def tried(**given: Any) -> Decisions:

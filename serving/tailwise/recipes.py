@@ -1,8 +1,11 @@
 """How a model's environment was made. Training reads it, and serving only carries it."""
 
 import json
+from typing import Self
 
 from pydantic import BaseModel, JsonValue
+
+from tailwise.redaction import redacted
 
 Arguments = dict[str, JsonValue]
 
@@ -22,11 +25,15 @@ class Recipe(BaseModel, frozen=True, allow_inf_nan=False):
     # The id names a Python function, and is not a Gymnasium id.
     factory: bool = False
 
+    def redacted(self) -> Self:
+        return self.model_validate(redacted(self.model_dump()))
+
     def text(self, env_id: str) -> str:
+        """With no secret in it."""
         wrappers = (_call(wrapper.name, wrapper.args) for wrapper in self.wrappers)
         return ", in ".join([_call(env_id, self.args), *wrappers])
 
 
 def _call(name: str, args: Arguments) -> str:
-    given = ", ".join(f"{key}={json.dumps(value)}" for key, value in args.items())
+    given = ", ".join(f"{key}={json.dumps(value)}" for key, value in redacted(args).items())
     return f"{name}({given})" if args else name

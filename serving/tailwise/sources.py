@@ -45,5 +45,6 @@ def open_registered(
         policy = LocalPolicy(
             registry.fetch(reference.name, version), reference.name, version, device
         )
+    policy.registered = True
     policy.aliases = (reference.alias,) if reference.alias else ()
     return policy

@@ -13,6 +13,7 @@ from tailwise.heap import keep_freed_blocks
 from tailwise.inputs import all_finite
 from tailwise.masks import Mask
 from tailwise.objectives import Objective
+from tailwise.planning import resolved
 from tailwise.runtime import Runtime
 
 # So many atoms fit the cache as they are scored.
@@ -48,7 +49,7 @@ class Weigher:
         ranked = each if masks is None else np.where(masks, each, -np.inf)
         best, from_the_end = ranked.argmax(1), ranked[:, ::-1].argmax(1)
         if set((best + from_the_end).tolist()) != {ranked.shape[1] - 1}:
-            best = np.lexsort((-risk.mean(values, probabilities), -ranked))[:, 0]
+            best = _break_ties(objectives, values, probabilities, ranked)
         return Weighed(values, probabilities, proposals[0] if proposals else None, each, best)
 
     def check_finite(self, *arrays: NDArray[Any]) -> None:
@@ -57,6 +58,16 @@ class Weigher:
                 f"{self._model} gave an action or a distribution that is not finite. "
                 "The model is faulty: serve another version."
             )
+
+
+def _break_ties(
+    objectives: list[Objective], values: Floats, probabilities: Floats, ranked: Doubles
+) -> NDArray[np.intp]:
+    """By the mean; but first by a coarser tail at a level where all tie on the lowest atom."""
+    keys = [-risk.mean(values, probabilities), -ranked]
+    if (coarser := list(map(resolved, objectives))) != objectives:
+        keys.insert(1, -scores(coarser, values, probabilities))
+    return np.asarray(np.lexsort(keys)[:, 0])
 
 
 def scores(

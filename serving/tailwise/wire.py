@@ -78,6 +78,7 @@ def encode_decision(decision: Decision) -> bytes:
         version=decision.version,
         discount=decision.discount,
         progress=_encode_progress(decision.progress) if decision.progress else None,
+        extrapolated=decision.extrapolated,
     )
     others = (
         field(_Response.ALTERNATIVES_FIELD_NUMBER, _with_option(pb.Alternative(), alternative))
@@ -94,6 +95,7 @@ def decode_decision(response: pb.ActResponse, actions: ActionSpace) -> Decision:
         response.discount,
         tuple(Alternative(*_option(other, actions)) for other in response.alternatives),
         _decode_progress(response.progress) if response.HasField("progress") else None,
+        response.extrapolated,
     )
 
 
@@ -107,6 +109,7 @@ def encode_decisions(decisions: Decisions) -> bytes:
         discount=decisions.discount,
         progress=map(_encode_progress, decisions.progress),
         versions=decisions.versions,
+        extrapolated=decisions.extrapolated.tolist() if decisions.extrapolated.any() else None,
         discrete_actions=decisions.actions.ravel().tolist() if discrete else None,
     )
     parts = [
@@ -129,6 +132,7 @@ def decode_decisions(response: pb.ActBatchResponse, actions: ActionSpace) -> Dec
         response.model,
         response.version,
         response.discount,
+        np.array(response.extrapolated or np.zeros(shape[0]), np.bool_),
         tuple(map(_decode_progress, response.progress)),
         tuple(response.versions),
     )

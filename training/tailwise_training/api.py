@@ -39,10 +39,15 @@ def train(
     return train_and_register(agent, env, given, name, *folders, resume)
 
 
-def make_env(policy: "Policy") -> Any:
-    """The environment that a model was trained on, with its arguments and in its wrappers."""
+def make_env(
+    policy: "Policy", env: str | None = None, env_args: dict[str, Any] | None = None
+) -> Any:
+    """The environment that a model was trained on, with its arguments and in its wrappers.
+
+    `env` and `env_args` are as `--env` and `--env-arg` of `tailwise evaluate`.
+    """
     from tailwise_training.environments import Source, blame
 
-    source = Source.recorded(policy.describe())
+    source = Source.of(policy, env, env_args)
     with blame(source.id):
         return source.make()

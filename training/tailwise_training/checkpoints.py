@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, JsonValue
 
 from tailwise.errors import FailedPrecondition, InvalidArgument, NotFound, TailwiseError
+from tailwise.redaction import redacted
 from tailwise_training import archive
 from tailwise_training.archive import State
 from tailwise_training.config import Given, flag_name
@@ -168,7 +169,11 @@ def _check_agrees(header: Header, agent: str, env_id: str, given: Given) -> None
 
 
 def _fixed(settings: Settings) -> dict[str, JsonValue]:
-    return settings.model_dump(mode="json", exclude=set(FREE_SETTINGS))
+    """A checkpoint holds no secret, so a resumed run may bring a new password."""
+    fixed: dict[str, JsonValue] = redacted(
+        settings.model_dump(mode="json", exclude=set(FREE_SETTINGS))
+    )
+    return fixed
 
 
 @contextmanager

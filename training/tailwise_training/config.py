@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
 
 from tailwise.errors import InvalidArgument
+from tailwise.redaction import redacted
 from tailwise_training import reading
 from tailwise_training.hints import nearest
 from tailwise_training.kinds import SETTINGS
@@ -111,10 +113,22 @@ def _checked(agent: str, key: str, value: Any, place: str) -> Any:
     elif isinstance(value, str):
         value = value.strip().lower()
     try:
-        return getattr(kind(**{key: value}), key)
+        alone = kind(**{key: value})
+        # The manifest will be JSON, and a failure there would come after training.
+        alone.model_dump_json()
     except ValidationError as error:
         first = error.errors()[0]
-        raise InvalidArgument(f"{place}: got {first['input']!r:.80}. {first['msg']}.") from None
+        came = redacted(first["input"])
+        raise InvalidArgument(f"{place}: got {came!r:.80}. {first['msg']}.") from None
+    except PydanticSerializationError:
+        raise InvalidArgument(f"{place}: it holds text that is not valid Unicode") from None
+    checked = getattr(alone, key)
+    typed = value.text if isinstance(value, reading.TypedFloat) else value
+    if isinstance(checked, int) and reading.MAYBE_THOUSANDS.fullmatch(str(typed)):
+        raise InvalidArgument(
+            f"{place}: got {typed}, which is ambiguous. Write {checked}, or {1000 * checked}."
+        )
+    return checked
 
 
 def _wrappers(given: Any, place: str) -> list[Given]:
@@ -131,8 +145,8 @@ def _wrappers(given: Any, place: str) -> list[Given]:
                 wrappers += [{"name": name, "args": args or {}} for name, args in each.items()]
             case _:
                 raise InvalidArgument(
-                    f"{place}: got {each!r:.80}, want each as NAME or as NAME: {{KEY: VALUE}}, "
-                    "in a list. Its arguments are indented past its name."
+                    f"{place}: got {redacted(each)!r:.80}, want each as NAME or as "
+                    "NAME: {KEY: VALUE}, in a list. Its arguments are indented past its name."
                 )
     return wrappers
 

@@ -18,6 +18,7 @@ from tailwise.decisions import Floats
 from tailwise.errors import TailwiseError
 from tailwise.objectives import KINDS
 from tailwise.planning import EPISODE_KINDS
+from tailwise.ranges import declared_bounds, visited_values
 from tailwise.runtime import (
     TOLERANCE,
     MaskRuntime,
@@ -76,6 +77,8 @@ def export(
         examples=tuple(Example(**fields) for fields in _examples(rows, values, probabilities)),
         plan=about_plan,
         masked=masks is not None,
+        declared_bounds=declared_bounds(observation_space),
+        visited=visited_values(observation_space, seen.cpu().numpy()),
     )
     return Bundle(manifest, graph, plan_graph, masks)
 
@@ -153,28 +156,40 @@ def check_against_torch(
     actions: ActionSpace,
     apart: float = 0,
 ) -> None:
-    """`apart` is the share of a batch's rows, rounded up, that may differ."""
+    """Every row is run at each batch size. `apart` is the share of them that may differ."""
+    arrays, count = [tensor.numpy() for tensor in inputs], len(inputs[0])
+    outputs = dict(zip(runtime.outputs, map(Tensor.numpy, network(*inputs)), strict=False))
     for size in CHECKED_BATCH_SIZES:
-        batch = [tensor[:size] for tensor in inputs]
-        try:
-            outputs = runtime.run(*(tensor.numpy() for tensor in batch))
-        except Exception as error:  # onnxruntime's errors share no narrower base.
-            raise _refusal(f"it fails on a batch of {size}: {error}") from None
-        for name, given, tensor in zip(runtime.outputs, outputs, network(*batch), strict=False):
-            wanted = tensor.numpy()
-            if given.shape != wanted.shape:
+        for (name, wanted), given in zip(
+            outputs.items(), _in_batches(runtime, arrays, size), strict=True
+        ):
+            if given.shape[1:] != wanted.shape[1:]:
                 raise _refusal(f"its {name} have shape {given.shape}, and torch's {wanted.shape}")
             miss = (given - wanted).cumsum(-1) if name == "probabilities" else given - wanted
             if name in ("costs", "probabilities", "actions") or (
                 name == "values" and miss.shape[1] > 1
             ):
                 miss = miss[:, runtime.steady(actions)]
-            close = (np.abs(miss) <= _allowed(name, wanted, actions)).reshape(len(miss), -1).all(1)
-            if (~close).sum() > math.ceil(apart * size):
+            close = (np.abs(miss) <= _allowed(name, wanted, actions)).reshape(count, -1).all(1)
+            if (~close).sum() > math.ceil(apart * count):
                 raise _refusal(
                     f"its {name} differ from torch's by {np.abs(miss).max():.3g} "
                     f"on a batch of {size}"
                 )
+
+
+def _in_batches(runtime: Runtime, arrays: Sequence[Floats], size: int) -> list[Floats]:
+    """Each output for all rows, from batches of this size."""
+    parts = []
+    for start in range(0, len(arrays[0]), size):
+        batch = [array[start : start + size] for array in arrays]
+        try:
+            outputs = runtime.run(*batch)
+            # Values that all rows share come once.
+            parts.append([np.broadcast_to(o, (len(batch[0]), *o.shape[1:])) for o in outputs])
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise _refusal(f"it fails on a batch of {size}: {error}") from None
+    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _allowed(name: str, wanted: Floats, actions: ActionSpace) -> ArrayLike:

@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from tailwise_training.config import Given, flag_name, presets
 from tailwise_training.kinds import SETTINGS
-from tailwise_training.reading import read_pairs, read_value
+from tailwise_training.reading import read_arguments, read_value
 from tailwise_training.settings import CHECKPOINTS
 
 
@@ -41,8 +41,7 @@ def training_options(agent: str) -> list[click.Parameter]:
 def given_flags(flags: dict[str, Any]) -> Given:
     given = {key: value for key, value in flags.items() if value not in (None, ())}
     if "env_args" in given:
-        pairs = read_pairs(given["env_args"], "--env-arg")
-        given["env_args"] = {key: read_value(text, "--env-arg") for key, text in pairs.items()}
+        given["env_args"] = read_arguments(given["env_args"])
     if "wrappers" in given:
         given["wrappers"] = [read_value(text, "--wrapper") for text in given["wrappers"]]
     return given

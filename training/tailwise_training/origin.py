@@ -4,19 +4,21 @@ import shlex
 from importlib.metadata import version
 
 from tailwise.bundle import Origin
+from tailwise.redaction import redacted
 from tailwise_training.config import flag_words
 from tailwise_training.environments import Source
 from tailwise_training.settings import Settings
 
 
 def origin_of(agent: str, source: Source, settings: Settings) -> Origin:
-    changed = settings.model_dump(mode="json", exclude_defaults=True)
+    """With no secret in it."""
+    changed = redacted(settings.model_dump(mode="json", exclude_defaults=True))
     flags = [word for key, value in changed.items() for word in flag_words(key, value)]
     return Origin(
         agent=agent,
         environment=source.id,
-        recipe=source.recipe,
+        recipe=source.recipe.redacted(),
         command=shlex.join(["tailwise", "train", agent, source.id, *flags]),
-        settings=settings.model_dump(mode="json"),
+        settings=redacted(settings.model_dump(mode="json")),
         libraries={name: version(name) for name in ("tailwise", "torch", "gymnasium")},
     )

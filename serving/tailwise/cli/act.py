@@ -71,8 +71,8 @@ def act(
             click.echo(display.as_json(decision, objective))
         else:
             click.echo("\n" * (index > 0) + display.as_text(decision, objective))
-    if caution := display.caution(numbers, policy.describe().observation_space):
-        click.echo(caution, err=True)
+    if decision.extrapolated:
+        click.echo(display.caution(numbers, policy.describe().observation_space), err=True)
 
 
 def parse_observation(text: str) -> Any:

@@ -34,6 +34,7 @@ def describe(model: str, server: str, connection: Connection, as_json: bool) -> 
             (f"observations{path}", _space_text(leaf))
             for path, leaf, _ in leaves(about.observation_space)
         ),
+        ("torso", about.torso or "not recorded"),
         ("actions", _space_text(about.action_space) + ", under a mask" * about.masked),
         ("discount", f"{about.discount:g}"),
         ("horizon", str(about.horizon or "none")),

@@ -10,7 +10,7 @@ from tailwise.cli.histogram import histogram
 from tailwise.decisions import Action, Alternative, Decision, Distribution, Progress
 from tailwise.interface import Observation
 from tailwise.objectives import Objective
-from tailwise.observations import one_observation
+from tailwise.observations import IN_ONE, feature_name, one_observation
 from tailwise.spaces import Space
 from tailwise.tables import Rows, aligned
 
@@ -61,21 +61,24 @@ def as_json(decision: Decision, objective: Objective) -> str:
             "discount": decision.discount,
             "objective": str(objective),
             **_option(decision),
+            "extrapolated": decision.extrapolated,
             "alternatives": [_option(other) for other in decision.alternatives],
             "progress": progress and progress._asdict() | {"token": progress.token.hex()},
         }
     )
 
 
-def caution(observation: Observation, space: Space) -> str | None:
+def caution(observation: Observation, space: Space) -> str:
+    """For a decision that is extrapolated."""
     numbers = one_observation(observation, space)[0]
-    if not (outside := space.outside(numbers)).any():
-        return None
-    index, columns = outside.argmax(), space.columns
-    return (
-        f"Caution: observation[{index}] is {numbers[index]:g}, and training saw only "
-        f"{columns.low[index]:g} to {columns.high[index]:g}. These numbers are extrapolated."
-    )
+    cause = "training never saw one of the observation's discrete values"
+    if (outside := space.outside(numbers)).any():
+        column, trained = int(outside.argmax()), space.columns
+        cause = (
+            f"{feature_name(space, IN_ONE, 0, column)} is {numbers[column]:g}, and training saw "
+            f"only {trained.low[column]:g} to {trained.high[column]:g}"
+        )
+    return f"Caution: {cause}. These numbers are extrapolated."
 
 
 def _episode_lines(progress: Progress, objective: Objective) -> list[str]:

@@ -40,6 +40,12 @@ def playing_options(command: Command) -> Command:
             "--env", "env_id", help="A Gymnasium id, or MODULE:FUNCTION.  [default: as trained]"
         ),
         click.option(
+            "--env-arg",
+            "env_args",
+            multiple=True,
+            help="KEY=VALUE for the environment, over those that the model recorded.",
+        ),
+        click.option(
             "--envs", type=click.IntRange(1, 1024), default=100, help="Episodes at a time."
         ),
         click.option(

@@ -18,6 +18,8 @@ class Terms(BaseModel, frozen=True):
     max_episodes: int
     seed: int
     env_id: str | None
+    # As typed. They may hold secrets, so only the findings' redacted `environment` is stored.
+    env_args: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
     envs: int
     max_steps: int | None
 

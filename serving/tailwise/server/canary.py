@@ -55,9 +55,9 @@ def _joined(main: Decisions, canary: Decisions, sides: NDArray[np.bool_]) -> Dec
     def widened(side: Decisions) -> list[NDArray[Any]]:
         extra = (0, 0), (0, atoms - side.values.shape[1])
         padded = np.pad(side.values, extra, "edge"), np.pad(side.probabilities, extra)
-        return [side.actions, *padded, side.scores]
+        return [side.actions, *padded, side.scores, side.extrapolated]
 
-    actions, values, probabilities, scores = (
+    actions, values, probabilities, scores, extrapolated = (
         np.where(sides, theirs.T, ours.T).T
         for ours, theirs in zip(widened(main), widened(canary), strict=True)
     )
@@ -68,6 +68,7 @@ def _joined(main: Decisions, canary: Decisions, sides: NDArray[np.bool_]) -> Dec
         values=values,
         probabilities=probabilities,
         scores=scores,
+        extrapolated=extrapolated,
         progress=tuple(side.progress[row] for row, side in enumerate(each)),
         versions=tuple(side.version for side in each),
     )

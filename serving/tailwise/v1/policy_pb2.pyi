@@ -239,6 +239,7 @@ class ActRequest(_message.Message):
     def action_mask(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
         """Discrete actions only: which are allowed now. For a MultiDiscrete, each number's flags in turn.
         Empty allows all; or, for a `masked` model, all that its training allowed in such a state.
+        A Dict observation with the key `action_mask` brings its own mask, and an action must pass both.
         The distribution assumes that later steps are masked as they were in training.
         """
 
@@ -386,6 +387,7 @@ class ActResponse(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     DISCOUNT_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    EXTRAPOLATED_FIELD_NUMBER: _builtins.int
     score: _builtins.float
     """Without an episode: the objective on Z, and no allowed action scores higher.
     Within an episode: the objective on earned + weight * Z. There the plan ranks the actions, not the score.
@@ -394,6 +396,10 @@ class ActResponse(_message.Message):
     """The name and the version that answered, and the discount that it was trained with."""
     version: _builtins.str
     discount: _builtins.float
+    extrapolated: _builtins.bool
+    """The observation holds a value that training never reached, so the numbers are a guess.
+    A single decision or a first step that lies far out is INVALID_ARGUMENT instead.
+    """
     @_builtins.property
     def action(self) -> Global___Action: ...
     @_builtins.property
@@ -424,10 +430,11 @@ class ActResponse(_message.Message):
         version: _builtins.str = ...,
         discount: _builtins.float = ...,
         error: Global___Error | None = ...,
+        extrapolated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "distribution", b"distribution", "error", b"error", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "alternatives", b"alternatives", "discount", b"discount", "distribution", b"distribution", "error", b"error", "model", b"model", "progress", b"progress", "score", b"score", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "alternatives", b"alternatives", "discount", b"discount", "distribution", b"distribution", "error", b"error", "extrapolated", b"extrapolated", "model", b"model", "progress", b"progress", "score", b"score", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -501,6 +508,7 @@ class ActBatchResponse(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     DISCOUNT_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
+    EXTRAPOLATED_FIELD_NUMBER: _builtins.int
     atoms: _builtins.int
     """Each chosen action's distribution, rows x atoms. An array that all rows share is sent once."""
     model: _builtins.str
@@ -524,6 +532,10 @@ class ActBatchResponse(_message.Message):
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One per row, only where the rows' episodes are on both sides of a canary. `version` is then the main one."""
 
+    @_builtins.property
+    def extrapolated(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """As in ActResponse, one per row. It is empty when no row is extrapolated."""
+
     def __init__(
         self,
         *,
@@ -538,10 +550,11 @@ class ActBatchResponse(_message.Message):
         version: _builtins.str = ...,
         discount: _builtins.float = ...,
         versions: _abc.Iterable[_builtins.str] | None = ...,
+        extrapolated: _abc.Iterable[_builtins.bool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["atoms", b"atoms", "continuous_actions", b"continuous_actions", "discount", b"discount", "discrete_actions", b"discrete_actions", "model", b"model", "probabilities", b"probabilities", "progress", b"progress", "scores", b"scores", "values", b"values", "version", b"version", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["atoms", b"atoms", "continuous_actions", b"continuous_actions", "discount", b"discount", "discrete_actions", b"discrete_actions", "extrapolated", b"extrapolated", "model", b"model", "probabilities", b"probabilities", "progress", b"progress", "scores", b"scores", "values", b"values", "version", b"version", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -761,6 +774,7 @@ class ModelDescription(_message.Message):
     EVALUATION_FIELD_NUMBER: _builtins.int
     RECIPE_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
+    TORSO_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
     agent: _builtins.str
@@ -771,9 +785,11 @@ class ModelDescription(_message.Message):
     horizon: _builtins.int
     """The number of steps after which its return ends, if it was trained with one."""
     recipe: _builtins.str
-    """As JSON: the arguments and wrappers that its environment was made with."""
+    """As JSON: the arguments and wrappers that its environment was made with. Secrets are masked."""
     masked: _builtins.bool
     """Whether it was trained under the environment's own action masks."""
+    torso: _builtins.str
+    """In words, the first layers that read the observation: dense or convolutional. Older models do not say."""
     @_builtins.property
     def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The aliases by which this server knows it."""
@@ -812,10 +828,11 @@ class ModelDescription(_message.Message):
         evaluation: Global___Evaluation | None = ...,
         recipe: _builtins.str = ...,
         masked: _builtins.bool = ...,
+        torso: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "action_space", b"action_space", "evaluation", b"evaluation", "horizon", b"horizon", "observation_space", b"observation_space"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "action_space", b"action_space", "agent", b"agent", "aliases", b"aliases", "atoms", b"atoms", "discount", b"discount", "environment", b"environment", "episode_objectives", b"episode_objectives", "evaluation", b"evaluation", "horizon", b"horizon", "masked", b"masked", "name", b"name", "objectives", b"objectives", "observation_space", b"observation_space", "recipe", b"recipe", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_horizon", b"_horizon", "action_space", b"action_space", "agent", b"agent", "aliases", b"aliases", "atoms", b"atoms", "discount", b"discount", "environment", b"environment", "episode_objectives", b"episode_objectives", "evaluation", b"evaluation", "horizon", b"horizon", "masked", b"masked", "name", b"name", "objectives", b"objectives", "observation_space", b"observation_space", "recipe", b"recipe", "torso", b"torso", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__horizon: _TypeAlias = _typing.Literal["horizon"]  # noqa: Y015
     _WhichOneofArgType__horizon: _TypeAlias = _typing.Literal["_horizon", b"_horizon"]  # noqa: Y015

@@ -7,6 +7,7 @@ from traceback import extract_tb
 import gymnasium
 
 from tailwise.errors import InvalidArgument, TailwiseError
+from tailwise.redaction import without_secrets
 
 
 @contextmanager
@@ -17,10 +18,10 @@ def blame(env_id: str) -> Iterator[None]:
     except TailwiseError:
         raise
     except gymnasium.error.Error as error:
-        raise InvalidArgument(f"environment {env_id}: {error}") from error
+        raise InvalidArgument(without_secrets(f"environment {env_id}: {error}")) from error
     except Exception as error:
         frame = extract_tb(error.__traceback__)[-1]
         raise TailwiseError(
-            f"environment {env_id} raised {type(error).__name__}: {error} "
+            f"environment {env_id} raised {type(error).__name__}: {without_secrets(str(error))} "
             f"({frame.filename}, line {frame.lineno})"
         ) from error

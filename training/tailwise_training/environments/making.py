@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,10 +15,13 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 from pydantic import ValidationError
 
-from tailwise.decisions import Description
 from tailwise.errors import FailedPrecondition, InvalidArgument
+from tailwise.interface import Policy
+from tailwise.policy import LocalPolicy
 from tailwise.recipes import Arguments, Recipe, Wrapper
+from tailwise.redaction import VARIABLE
 from tailwise_training.environments import suites
+from tailwise_training.environments.arguments import revealed
 from tailwise_training.environments.blame import blame
 from tailwise_training.environments.wrapping import (
     check_arguments,
@@ -59,34 +63,44 @@ class Source:
         return cls(env_id, recipe, factory)
 
     @classmethod
-    def recorded(cls, model: Description, other: str | None = None) -> Self:
-        """A model's own, or `other` in its wrappers. A model is data, and may call no function."""
-        recipe = model.recipe
+    def of(cls, policy: Policy, other: str | None = None, args: Arguments | None = None) -> Self:
+        """The environment of a model, or `other` in its wrappers, with `args` over its own.
+
+        A model is data. It never chooses a function to call, and only one from the user's own
+        registry may choose a module to import or a variable to read.
+        """
+        model, args = policy.describe(), args or {}
+        local = policy if isinstance(policy, LocalPolicy) else None
+        # A description masks the secrets that an older bundle holds.
+        recipe = local.manifest.origin.recipe if local else model.recipe
+        trusted, reference = bool(local and local.registered), f"{model.name}/{model.version}"
         if other:
-            return cls._standing_in(model, other)
-        if recipe.factory:
+            source = cls._standing_in(model.environment, recipe, other)
+        elif recipe.factory:
             raise FailedPrecondition(
-                f"{model.name}/{model.version} was trained on the Python function "
-                f"{model.environment}, which is not called unless you name it. "
-                "Add --env MODULE:FUNCTION, or --env with a Gymnasium id."
+                f"{reference} was trained on the Python function {model.environment}, which is "
+                "not called unless you name it. Add --env MODULE:FUNCTION, or --env with a "
+                "Gymnasium id."
             )
-        return cls(model.environment, recipe)
+        else:
+            source = cls(model.environment, recipe)
+            if not trusted:
+                _check_id_imports_nothing(reference, model.environment)
+        kept = {key: value for key, value in source.recipe.args.items() if key not in args}
+        if other or not trusted:
+            _check_wrappers_import_nothing(reference, recipe, source.id)
+        if not trusted:
+            _check_reads_no_variable(reference, Recipe(args=kept, wrappers=recipe.wrappers))
+        merged = source.recipe.args | args
+        return replace(source, recipe=source.recipe.model_copy(update={"args": merged}))
 
     @classmethod
-    def _standing_in(cls, model: Description, other: str) -> Self:
-        recipe, reference = model.recipe, f"{model.name}/{model.version}"
+    def _standing_in(cls, own: str, recipe: Recipe, other: str) -> Self:
         with blame(other):
             function = _function_named(other, over_ids=recipe.factory)
-        for wrapper in recipe.wrappers:
-            if (module := module_and_name(wrapper)[0]) and module not in sys.modules:
-                raise FailedPrecondition(
-                    f"{reference} names the wrapper {wrapper.name}, and with --env no module is "
-                    "imported on a model's word. Import it in the module that --env names, or "
-                    "leave out --env."
-                )
-        same = recipe.factory or _bare(other) == _bare(model.environment)
-        if (recipe.args and not same) or model.environment.endswith(UNRECORDED):
-            _log.warning("%s is made without the arguments that %s had", other, model.environment)
+        same = recipe.factory or _bare(other) == _bare(own)
+        if (recipe.args and not same) or own.endswith(UNRECORDED):
+            _log.warning("%s is made without the arguments that %s had", other, own)
         source = cls.given(function or other, recipe.args if same else {}, recipe.wrappers)
         return replace(source, id=other)
 
@@ -95,7 +109,7 @@ class Source:
 
     def make(self, copies: int = 1) -> Env | VectorEnv[Any, Any, Any]:
         """`copies` is for an id that has only a vector form."""
-        args: dict[str, Any] = self.recipe.model_dump()["args"]
+        args = revealed(self.recipe.args, self.id)
         if self.factory:
             check_arguments(self.id, self.factory, args)
             env = self.factory(**args)
@@ -117,7 +131,7 @@ class Source:
                 f"--vector native needs an id that has a vector form of its own, and no wrappers. "
                 f"For {self}, use --vector processes."
             )
-        args: dict[str, Any] = self.recipe.model_dump()["args"]
+        args = revealed(self.recipe.args, self.id)
         return gymnasium.make_vec(self._spec(), copies, "vector_entry_point", **args)
 
     def _spec(self) -> gymnasium.envs.registration.EnvSpec:
@@ -128,6 +142,34 @@ class Source:
         versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0] == name]
         # As `make` does, an id with no version means the latest.
         return max(versions, key=lambda s: s.version or 0) if versions else gymnasium.spec(name)
+
+
+def _check_id_imports_nothing(reference: str, env_id: str) -> None:
+    if (module := env_id.rpartition(":")[0]) and module not in sys.modules:
+        raise FailedPrecondition(
+            f"{reference} asks to import the module {module!r:.200}, and a folder or a server may "
+            f"not choose code to run. If you trust that module, add --env {shlex.quote(env_id)}"
+        )
+
+
+def _check_wrappers_import_nothing(reference: str, recipe: Recipe, env_id: str) -> None:
+    for wrapper in recipe.wrappers:
+        if (module := module_and_name(wrapper)[0]) and module not in sys.modules:
+            named = shlex.quote(f"{module}:{env_id.rpartition(':')[2]}")
+            raise FailedPrecondition(
+                f"{reference} names the wrapper {wrapper.name!r:.200}, and no module is imported "
+                "on a model's word, unless it is in your registry and --env is left out. If you "
+                f"trust that module, have --env import it, as in --env {named}"
+            )
+
+
+def _check_reads_no_variable(reference: str, recipe: Recipe) -> None:
+    if named := VARIABLE.search(recipe.model_dump_json()):
+        raise FailedPrecondition(
+            f"{reference} asks for the variable {named[1]}, and a folder or a server may not "
+            "choose what is read from your environment. Give that argument with --env-arg, or "
+            "name the version in your registry."
+        )
 
 
 def _function_named(text: str, over_ids: bool = False) -> Factory | None:

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from gymnasium.vector import VectorEnv
 
 from tailwise.errors import InvalidArgument
 from tailwise.recipes import Arguments, Wrapper
+from tailwise_training.environments.arguments import revealed
 from tailwise_training.hints import nearest
 
 # A quoted "false" would pass for true.
@@ -21,8 +23,10 @@ _NOT_TEXT = re.compile(r"true|false|yes|no|[-+]?[\d.,_]+(e[-+]?\d+)?", re.IGNORE
 
 
 def import_nearby(module: str) -> Any:
-    # It usually lies in the working directory, which scripts do not search.
-    if str(Path.cwd()) not in sys.path:
+    # It usually lies in the working directory, which scripts do not search. Unless it must, that
+    # stays off the path: it may be a downloaded model's, and shadow a library's optional import.
+    package = module.partition(".")[0]
+    if package not in sys.modules and not find_spec(package) and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     return import_module(module)
 
@@ -44,7 +48,7 @@ def wrapped(env: Any, wrapper: Wrapper) -> Any:
     if not (isinstance(kind, type) and issubclass(kind, base)):
         hint = nearest(name, own.__all__, f"Name one of {own.__name__}, or MODULE:CLASS.")
         raise InvalidArgument(f"wrappers: {wrapper.name!r:.80} is no {base.__name__} class. {hint}")
-    args = wrapper.model_dump()["args"]
+    args = revealed(wrapper.args, name)
     check_arguments(name, kind, args)
     if kind.__module__.startswith("gymnasium."):
         # Its own insist on a tuple for a shape, and a config file has only lists.

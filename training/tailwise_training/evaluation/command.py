@@ -19,6 +19,7 @@ from tailwise_training.evaluation.runs import check_spaces, trials_for
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.evaluation.summary import summarise
 from tailwise_training.progress import bar
+from tailwise_training.reading import read_arguments
 from tailwise_training.tracking import TrackedRun
 
 
@@ -28,7 +29,9 @@ def opened(model: str, client: Client | None) -> Policy:
         about = client.policy(model).describe()
         return client.policy(f"{about.name}/{about.version}")
     registered = is_reference(model) and not Path(model).is_dir()
-    return load(URI_PREFIX + model if registered else model)
+    policy = load(URI_PREFIX + model if registered else model)
+    policy.refuses_far_observations = False
+    return policy
 
 
 def report_path(given: Path | None, model: Description) -> Path:
@@ -46,12 +49,14 @@ def evaluate(
     episodes: int,
     seed: int,
     env_id: str | None,
+    env_args: Sequence[str],
     envs: int,
     max_steps: int | None,
 ) -> tuple[Evaluation, str]:
     """The figures, and their HTML page."""
     model = policy.describe()
-    trials, source = trials_for(model, objectives, scope), Source.recorded(model, env_id)
+    trials = trials_for(model, objectives, scope)
+    source = Source.of(policy, env_id, read_arguments(env_args))
     with open_envs(source, min(envs, episodes), model.horizon) as copies:
         check_spaces(model, copies)
         with bar(len(trials) * episodes, "episode") as progress, blame(source.id):

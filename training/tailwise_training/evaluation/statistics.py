@@ -15,6 +15,8 @@ CONFIDENCE = 0.95
 RESAMPLES = 1000
 # Resamples beyond each end of an interval.
 FEWEST_OUTSIDE = 10
+# Sums of the same rewards in another order differ by less than this share.
+SUM_ROUNDING = 1e-12
 RANK_DRAWS = 16
 # Quantiles gather about a likely return. Within this share of the middle half, they are one atom.
 SAME_ATOM = 0.02
@@ -40,7 +42,8 @@ def estimate(objective: Objective, returns: Doubles) -> Estimate:
     if len(returns) < episodes_needed(objective):
         return Estimate(value=value)
     if isinstance(objective, ChanceAbove):
-        above = int((returns > objective.level).sum())
+        # From the score, which knows that 0.1 + 0.2 is not above 0.3.
+        above = round(value * len(returns))
         low, high = stats.binomtest(above, len(returns)).proportion_ci(CONFIDENCE)
     elif isinstance(objective, VaR):
         test = stats.quantile_test(returns, p=objective.level)
@@ -58,7 +61,7 @@ def gain(
     value = ours(np.ones(len(returns))) - theirs(np.ones(len(returns)))
     if len(returns) < episodes_needed(objective):
         return Estimate(value=value)
-    if np.array_equal(returns, baseline):
+    if np.allclose(returns, baseline, rtol=SUM_ROUNDING, atol=0):
         return Estimate(value=0, low=0, high=0)
     low, high = _bootstrap(lambda counts: ours(counts) - theirs(counts), len(returns), confidence)
     return Estimate(value=value, low=low, high=high)

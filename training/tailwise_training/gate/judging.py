@@ -12,9 +12,10 @@ from tailwise_training.evaluation.runs import check_spaces, trials_for
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.evaluation.statistics import CONFIDENCE, episodes_needed
 from tailwise_training.evaluation.summary import MOSTLY_UNPLAYED, USUAL_LEVEL
-from tailwise_training.gate import calibration
+from tailwise_training.gate import calibration, rescaling
 from tailwise_training.gate.contest import Player, alone, compare
 from tailwise_training.progress import bar
+from tailwise_training.reading import read_arguments
 
 Trial = tuple[Objective, Scope]
 
@@ -27,7 +28,14 @@ def judge(candidate: LocalPolicy, incumbent: LocalPolicy | None, terms: Terms) -
     trials = [
         trial for trial in trials_for(model, objectives, terms.scope) if trial[0] in objectives
     ]
-    source, looks = Source.recorded(model, terms.env_id), plan_looks(objectives, terms)
+    args, looks = read_arguments(terms.env_args), plan_looks(objectives, terms)
+    source = Source.of(candidate, terms.env_id, args)
+    about = {"environment": str(source), "discount": model.discount}
+    if incumbent:
+        # The candidate's environment may have moved far on from the incumbent's training.
+        incumbent.refuses_far_observations = False
+        if faults := tuple(rescaling.faults(candidate, incumbent, terms, args)):
+            return Findings(faults=faults).model_copy(update=about)
     with open_envs(source, terms.envs, model.horizon) as envs:
         check_spaces(model, envs)
         with bar(None, "episode") as progress, blame(source.id):
@@ -39,7 +47,7 @@ def judge(candidate: LocalPolicy, incumbent: LocalPolicy | None, terms: Terms) -
             )
             assert ours is not None
             findings = _contest(ours, theirs, trials, looks, terms)
-    return findings.model_copy(update={"environment": str(source), "discount": model.discount})
+    return findings.model_copy(update=about)
 
 
 def plan_looks(objectives: Sequence[Objective], terms: Terms) -> list[int]:

@@ -16,8 +16,10 @@ from tailwise.observations import many_observations
 from tailwise.policy import LocalPolicy
 from tailwise.server.inference import tensors
 from tailwise.server.questions import Answer, Question
-from tailwise.spaces import Box
+from tailwise.spaces import Box, Composite
 from tailwise.v1 import inference_pb2 as oip
+
+Arrays = dict[str, NDArray[Any]]
 
 OBSERVATIONS = "observations"
 # What clients add of their own accord. Any other may be a misspelt objective, and is refused.
@@ -51,6 +53,7 @@ def output_ports(manifest: Manifest, in_episode: bool) -> dict[str, Port]:
         "scores": Port("FP64"),
         "values": Port("FP32", (-1,)),
         "probabilities": Port("FP32", (-1,)),
+        "extrapolated": Port("BOOL"),
         **(
             {"tokens": Port("BYTES"), "earned": Port("FP64"), "weights": Port("FP64")}
             if in_episode
@@ -64,11 +67,16 @@ class Inference(Question):
         self._request, given = request, _parameters(request)
         self._asked = as_objective(given.get("objective", "mean"))
         self.objective = self._asked.name
-        self._arrays = _arrays(request, input_ports(manifest))
+        space, ports = manifest.observation_space, input_ports(manifest)
+        keys = space.keys if isinstance(space, Composite) and len(space.keys) > 1 else ()
+        self._arrays, named = _arrays(request, ports, keys)
         self._steps = self._arrays.get("steps", given.get("step"))
-        space, rows = manifest.observation_space, self._arrays[OBSERVATIONS]
-        unbatched = rows.shape in ((), (space.size,), input_ports(manifest)[OBSERVATIONS].shape)
-        self.observations = many_observations(rows[None] if unbatched else rows, space)
+        if named:
+            self.observations = many_observations(named, space)
+        else:
+            rows = self._arrays[OBSERVATIONS]
+            unbatched = rows.shape in ((), (space.size,), ports[OBSERVATIONS].shape)
+            self.observations = many_observations(rows[None] if unbatched else rows, space)
         self.rows = len(self.observations)
         self.episodes = self._episodes = self._episode_steps(given.get("episode", False))
         self._ports = output_ports(manifest, bool(self.episodes))
@@ -90,8 +98,8 @@ class Inference(Question):
     def encode(self, answer: Answer) -> bytes:
         assert isinstance(answer, Decisions)
         progress = np.array(answer.progress, object).reshape(-1, 4).T
-        columns = answer.actions, answer.scores, answer.values, answer.probabilities, *progress
-        arrays = dict(zip(self._ports, columns, strict=False))
+        columns = answer.actions, answer.scores, answer.values, answer.probabilities
+        arrays = dict(zip(self._ports, (*columns, answer.extrapolated, *progress), strict=False))
         response = oip.InferResponse(
             model_name=answer.model, model_version=answer.version, id=self._request.id
         )
@@ -137,17 +145,25 @@ def _parameters(request: oip.InferRequest) -> dict[str, Any]:
     return given
 
 
-def _arrays(request: oip.InferRequest, ports: dict[str, Port]) -> dict[str, NDArray[Any]]:
-    """A lone input is the observations, whatever its caller names it."""
-    names = [tensor.name for tensor in request.inputs[: len(ports) + 1]]
-    names = [OBSERVATIONS] if len(names) == 1 and names[0] not in ports else names
-    if OBSERVATIONS not in names or len(ports.keys() & names) < len(names):
+def _arrays(
+    request: oip.InferRequest, ports: dict[str, Port], keys: tuple[str, ...]
+) -> tuple[Arrays, Arrays]:
+    """The inputs by their ports, and a Dict observation's parts if they come by their `keys`."""
+    names = [tensor.name for tensor in request.inputs[: len(ports) + len(keys) + 1]]
+    parts = set(keys) if set(keys) <= set(names) else set()
+    # A lone input is the observations, whatever its caller names it, unless it names one part.
+    names = [OBSERVATIONS] if len(names) == 1 and names[0] not in (*ports, *keys) else names
+    known = ports.keys() - {OBSERVATIONS} | (parts or {OBSERVATIONS})
+    if not (parts or OBSERVATIONS in names) or len(known.intersection(names)) < len(names):
+        by_key = f" or each of {', '.join(keys):.200}" * bool(keys)
         raise InvalidArgument(
-            f"inputs: got {names!r:.200}, want {OBSERVATIONS}, "
+            f"inputs: got {names!r:.200}, want {OBSERVATIONS}{by_key}, "
             f"and any others of {', '.join(ports)}, once"
         )
     raws = request.raw_input_contents or [None] * len(names)
     if len(raws) != len(names):
         raise InvalidArgument(f"raw_input_contents: got {len(raws)}, want one for each input")
     given = zip(names, request.inputs, raws, strict=True)
-    return {name: tensors.decode(tensor, raw, inputs.MAX_ROWS) for name, tensor, raw in given}
+    arrays = {name: tensors.decode(tensor, raw, inputs.MAX_ROWS) for name, tensor, raw in given}
+    named = {key: arrays.pop(key) for key in parts}
+    return arrays, named
