@@ -28,7 +28,8 @@ class Captured:
             # This records the update, and does not run it.
             with torch.cuda.graph(self._graph, stream=self._stream):
                 self._losses = self._update(self._batch)
-        torch._foreach_copy_(self._batch.tensors(), batch.tensors())
+        for recorded, column in zip(self._batch.tensors(), batch.tensors(), strict=True):
+            recorded.copy_(column)
         self._graph.replay()
         return self._losses
 

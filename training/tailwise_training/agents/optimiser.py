@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from tailwise.errors import InvalidArgument
 from tailwise_training.archive import State
 
 Network = TypeVar("Network", bound=nn.Module)
+
+# Making one costs about as much as running it.
+_moving_average = lru_cache(get_ema_multi_avg_fn)
 
 
 class Optimiser:
@@ -23,7 +29,8 @@ class Optimiser:
         self._parameters: list[Tensor] = list(network.parameters())
         self._first_rate, self._rate = rate, self._parameters[0].new_full((), rate)
         self._moments = [list(map(torch.zeros_like, self._parameters)) for _ in range(2)]
-        self._step = self._rate.new_zeros(())
+        # Adam counts for each parameter. The counts are all equal, so the state holds one.
+        self._steps = [self._rate.new_zeros(()) for _ in self._parameters]
 
     def anneal(self, progress: float) -> None:
         self._rate.fill_(self._first_rate * min(1.0, 1.5 * (1 - progress)) ** 2)
@@ -38,24 +45,26 @@ class Optimiser:
         return loss.detach()
 
     def state(self) -> State:
-        return {"moments": self._moments, "step": self._step}
+        return {"moments": self._moments, "step": self._steps[0]}
 
     def restore(self, state: State) -> None:
         for own, saved in zip(self._moments, state["moments"], strict=True):
             copy_into(own, saved)
-        self._step.copy_(state["step"])
+        for step in self._steps:
+            step.copy_(state["step"])
 
     def _descend(self, gradients: list[Tensor]) -> None:
-        # The kernel of torch.optim.Adam, whose Python costs as much again on a small network.
-        self._step.add_(1)
+        # The functional form, since the class's Python is slow beside a small network's step.
         means, squares = self._moments
-        torch._fused_adam_(
+        adam(
             self._parameters,
             gradients,
             means,
             squares,
             [],
-            [self._step] * len(gradients),
+            self._steps,
+            fused=True,
+            capturable=True,
             lr=self._rate,
             beta1=0.9,
             beta2=0.99,
@@ -75,7 +84,7 @@ class Lagging(Generic[Network]):
         self._leaders = [parameter.detach() for parameter in leader.parameters()]
 
     def follow(self, polyak: float) -> None:
-        torch._foreach_lerp_(self._own, self._leaders, polyak)
+        _moving_average(1 - polyak)(self._own, self._leaders, None)
 
 
 def copy_into(tensors: Sequence[Tensor], saved: Sequence[Tensor]) -> None:
