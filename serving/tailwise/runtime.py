@@ -29,6 +29,12 @@ SELDOM = 0.1
 _MISMATCH = "It is not the model that the manifest describes. Copy or train it again."
 _OUTSIDE_WEIGHTS = "session.model_external_initializers_file_folder_path"
 _CUDA = "CUDAExecutionProvider"
+_CUDA_OPTIONS = {
+    # TF32 keeps three digits, too few for the level of returns.
+    "use_tf32": 0,
+    # An algorithm is chosen whenever the batch size changes, and the default search is slow.
+    "cudnn_conv_algo_search": "HEURISTIC",
+}
 _CUDA_FIX = (
     "It needs an NVIDIA GPU, CUDA 13 and onnxruntime-gpu in place of onnxruntime "
     "(`make install-gpu`). Or use --device cpu."
@@ -167,8 +173,7 @@ def _open_session(graph: bytes, device: Device) -> onnxruntime.InferenceSession:
         if _CUDA not in onnxruntime.get_available_providers():
             raise InvalidArgument(f"device cuda: this onnxruntime has no CUDA support. {_CUDA_FIX}")
         onnxruntime.preload_dlls()
-        # TF32 keeps three digits, too few for the level of returns.
-        providers = [(_CUDA, {"use_tf32": 0})]
+        providers = [(_CUDA, _CUDA_OPTIONS)]
     try:
         session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=False)
     except Exception as error:  # onnxruntime's errors share no narrower base.
