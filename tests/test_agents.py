@@ -7,20 +7,17 @@ import pytest
 import torch
 from benchmarks.two_modes import mode_shares
 
-from tailwise.spaces import Box, Discrete
+from tailwise.spaces import Box
 from tailwise_training.agents.actor import WIDTH, _recur
-from tailwise_training.agents.assembly import assemble
 from tailwise_training.agents.encoder import Encoder, standardise_inputs
-from tailwise_training.agents.optimiser import Optimiser
+from tailwise_training.agents.optimiser import Lagging, Optimiser
 from tailwise_training.agents.weighting import improving_weights, thinned
 from tailwise_training.collector import Round
-from tailwise_training.kinds import KINDS
 from tailwise_training.layers import linear
 from tailwise_training.replay import Replay, Transitions
 from tailwise_training.selection import latest_unbeaten
 from tailwise_training.walks import RecentWalks, walks_to_end
 
-PLANE = Box(shape=(2,), low=(-1, -1), high=(1, 1))
 ADVANTAGES = torch.tensor([[3.0, 1, 0, -5], [-1, -2, 0, -3], [0.001, 0, 0.003, -1]])
 BOLTZMANN = torch.tensor([4.0, 4 / 3]).softmax(0).tolist()
 
@@ -80,6 +77,14 @@ def test_the_optimiser_is_torchs_adam():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+def test_a_lagging_copy_moves_by_its_rate():
+    leader = torch.nn.Linear(3, 2).requires_grad_(False)
+    lagging, before = Lagging(leader), leader.weight.clone()
+    leader.weight += 1
+    lagging.follow(0.005)
+    assert lagging.network.weight.equal(before.lerp(leader.weight, 0.005))
+
+
 def test_new_input_scales_leave_what_was_learnt_unchanged():
     torch.manual_seed(0)
     encoder = Encoder(Box(shape=(3,), low=(0,) * 3, high=(0,) * 3), 16)
@@ -89,27 +94,6 @@ def test_new_input_scales_leave_what_was_learnt_unchanged():
     standardise_inputs([encoder], 3 * early + torch.rand(100, 3) * early.std(0).roll(2), True)
     torch.testing.assert_close(encoder(early), before, atol=1e-3, rtol=0)
     assert encoder(torch.full((1, 3), 3e38)).isfinite().all()
-
-
-@pytest.mark.parametrize(
-    ("name", "actions"),
-    [
-        *((name, Discrete(n=3)) for name, kind in KINDS.items() if kind.for_choices),
-        *((name, PLANE) for name, kind in KINDS.items() if kind.for_box),
-    ],
-)
-def test_acting_and_updating_stay_on_the_device(name, actions, monkeypatch):
-    """Meta tensors hold no data: reading one on the host, or mixing in a CPU tensor, raises."""
-    # Fused Adam has no kernel for them.
-    monkeypatch.setattr(Optimiser, "_descend", lambda *_: None)
-    device = torch.device("meta")
-    agent = assemble(KINDS[name], PLANE, actions, KINDS[name].settings(), device)
-    states = torch.zeros(64, 2, device=device)
-    batch = Transitions(states, agent.explore(states, None), states[:, 0], states[:, 0], states)
-    replay = Replay(100, batch, device)
-    replay.add(batch)
-    losses = agent.update(replay.sample(32))
-    assert {loss.device for loss in losses.values()} == {device}
 
 
 def transitions(rewards, discounts=None):

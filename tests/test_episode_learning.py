@@ -5,7 +5,6 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-import torch
 from benchmarks.episodes import sample
 from benchmarks.variants import Variant, with_rewards
 
@@ -14,7 +13,6 @@ from tailwise_training.environments import open_envs
 from tailwise_training.evaluation.sampling import Sampler
 from tailwise_training.evaluation.statistics import wasserstein
 from tailwise_training.evaluation.summary import summarise
-from tailwise_training.planning import forecasting, learner
 from tailwise_training.planning.grid import Grid
 from tailwise_training.tasks.solver import episode_returns, optimum_value
 from tailwise_training.tasks.tabular import TABULAR_TASKS
@@ -135,24 +133,3 @@ def test_one_dpo_model_is_careful_over_an_episode_and_bold_for_the_mean():
     careful, bold = (sample(policy, 1000, o, "episode").returns for o in (CVaR(0.1), Mean()))
     assert np.sort(careful)[:100].mean() > -3
     assert bold.mean() > 5
-
-
-def test_planning_stays_on_the_device(monkeypatch):
-    """Under another default device, a tensor that is made without naming one cannot be used."""
-
-    def elsewhere(function):
-        def run(*arguments, **options):
-            with torch.device("meta"):
-                return function(*arguments, **options)
-
-        return run
-
-    for name in "steer", "_backup", "_proposer_loss", "_fresh_grid":
-        monkeypatch.setattr(
-            learner.PlanLearner, name, elsewhere(getattr(learner.PlanLearner, name))
-        )
-    monkeypatch.setattr(learner.Pool, "sample", elsewhere(learner.Pool.sample))
-    monkeypatch.setattr(forecasting, "_prepare", elsewhere(forecasting._prepare))
-    for agent, task in ("c51", "SecondChance"), ("dpo", "TwoPeaks"):
-        policy = learn(agent, f"tailwise/{task}-v0", gamma=1, steps=1001)
-        assert np.isfinite(policy.episode(CVaR(0.5)).act([0, 0]).score)

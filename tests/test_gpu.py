@@ -1,22 +1,21 @@
-"""What a GPU needs of an update, as far as a CPU can check it; and the rest, where there is one."""
+"""CUDA's graphs and rules, as far as a CPU can check them; and the rest, where there is a GPU."""
 
 from contextlib import nullcontext
+from copy import deepcopy
 from types import SimpleNamespace
 
+import numpy as np
 import onnxruntime
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch import Tensor, nn
 
 from tailwise import CVaR
 from tailwise.policy import LocalPolicy
 from tailwise_training import archive, layers, training
+from tests.pretend_gpu import Recording, pretend_gpu
 from tests.training import opened, train
 
-aten = torch.ops.aten
-# These read the device, send it host data, or give a shape that depends on the data.
-UNCAPTURABLE = {aten._local_scalar_dense, aten.lift_fresh, aten.nonzero, aten._unique2, aten.equal}
 SMALL = {"steps": 800, "envs": 4, "warmup": 100, "batch_size": 32, "hidden": 16, "atoms": 11}
 CASES = [
     ("c51", "Taxi-v4", {"horizon": 40, "updates": 2, "steps": 500}),
@@ -31,30 +30,6 @@ CASES = [
 ]
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-class Recording(TorchDispatchMode):
-    """Stands in for a CUDA graph: the same kernels, on the same tensors and Python numbers."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls, self.has_run = [], True
-
-    def __torch_dispatch__(self, kernel, types, arguments=(), options=None):
-        assert kernel.overloadpacket not in UNCAPTURABLE
-        results = kernel(*arguments, **options or {})
-        self.calls.append((kernel, arguments, options or {}, results))
-        return results
-
-    @torch.no_grad()
-    def replay(self):
-        # Recording has run the first one, which a real capture does not.
-        for kernel, arguments, options, kept in () if self.has_run else self.calls:
-            fresh = kernel(*arguments, **options)
-            for old, new in zip(tree_leaves(kept), tree_leaves(fresh), strict=True):
-                if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
-                    old.data.copy_(new)
-        self.has_run = False
 
 
 @pytest.fixture
@@ -83,6 +58,79 @@ def final_weights(agent, env_id, **given):
 def test_an_update_that_is_recorded_once_and_replayed_learns_the_same(agent, env_id, more):
     eager, replayed = (final_weights(agent, env_id, cuda_graph=on, **more) for on in (False, True))
     torch.testing.assert_close(replayed, eager, atol=0, rtol=0)
+
+
+@pytest.fixture(params=["pretend", pytest.param("cuda", marks=needs_gpu)])
+def gpu_and_cpu(request):
+    """A vector on each. A real GPU shows whether the pretend one has the right rules."""
+    with pretend_gpu() if request.param == "pretend" else nullcontext():
+        yield torch.ones(3, device="cuda"), torch.ones(3)
+
+
+REFUSED = {
+    "a sum": lambda gpu, cpu: gpu + cpu,
+    "a view": lambda gpu, cpu: gpu[1:].detach() * cpu[1:],
+    "a deep copy": lambda gpu, cpu: deepcopy(gpu) * cpu,
+    "a scalar on the GPU": lambda gpu, cpu: cpu * gpu[0],
+    "into a scalar on the CPU": lambda gpu, cpu: cpu[0].add_(gpu[0]),
+    "stacked scalars": lambda gpu, cpu: torch.stack([gpu[0], cpu[0]]),
+    "a keyword": lambda gpu, cpu: gpu.clamp(min=cpu),
+    "a layer": lambda gpu, cpu: nn.Linear(3, 1)(gpu),
+    "gather": lambda gpu, cpu: gpu.gather(0, cpu.long()),
+    "an index on the GPU": lambda gpu, cpu: cpu[gpu.long()],
+    "values at indices": lambda gpu, cpu: gpu.__setitem__(gpu.long(), cpu),
+    "numpy": lambda gpu, cpu: gpu.numpy(),
+    "asarray": lambda gpu, cpu: np.asarray(gpu),
+    "a generator": lambda gpu, cpu: torch.rand(3, device=gpu.device, generator=torch.Generator()),
+    "a generator, in place": lambda gpu, cpu: gpu.normal_(generator=torch.Generator()),
+    "a product of integers": lambda gpu, cpu: gpu.long()[None] @ gpu.long()[:, None],
+}
+# With the device of each result.
+ALLOWED = {
+    "a scalar on the CPU": (lambda gpu, cpu: cpu[0] * gpu, "cuda"),
+    "an index on the CPU": (lambda gpu, cpu: gpu[cpu.long()], "cuda"),
+    "values in a slice": (lambda gpu, cpu: gpu.__setitem__(slice(3), cpu) or gpu, "cuda"),
+    "a copy to the GPU": (lambda gpu, cpu: gpu.copy_(cpu), "cuda"),
+    "a copy to the CPU": (lambda gpu, cpu: cpu.copy_(gpu), "cpu"),
+    "the source of a move": (lambda gpu, cpu: (cpu.to(gpu.device), cpu)[1], "cpu"),
+    "a move": (lambda gpu, cpu: gpu.cpu(), "cpu"),
+    "a cast": (lambda gpu, cpu: gpu.to(torch.float64), "cuda"),
+    "a like tensor": (lambda gpu, cpu: gpu.new_zeros(2), "cuda"),
+    "a like tensor elsewhere": (lambda gpu, cpu: torch.ones_like(gpu, device="cpu"), "cpu"),
+    "a moved layer": (lambda gpu, cpu: nn.Linear(3, 1).to(gpu.device)(gpu), "cuda"),
+}
+WAITING = {
+    "item": lambda gpu, cpu: gpu[0].item(),
+    "tolist": lambda gpu, cpu: gpu.tolist(),
+    "a condition": lambda gpu, cpu: bool(gpu[0]),
+    "a mask": lambda gpu, cpu: gpu[gpu > 0],
+    "a move": lambda gpu, cpu: gpu.cpu(),
+    "new data": lambda gpu, cpu: gpu.new_tensor([1.0, 2.0]),
+}
+
+
+@pytest.mark.parametrize("operation", REFUSED)
+def test_a_gpu_refuses(gpu_and_cpu, operation):
+    REFUSED[operation](*map(Tensor.cpu, gpu_and_cpu))
+    with pytest.raises((RuntimeError, TypeError)):
+        REFUSED[operation](*gpu_and_cpu)
+
+
+@pytest.mark.parametrize("operation", ALLOWED)
+def test_a_gpu_allows(gpu_and_cpu, operation):
+    run, device = ALLOWED[operation]
+    assert run(*gpu_and_cpu).device.type == device
+
+
+@pytest.mark.parametrize("operation", WAITING)
+def test_a_gpu_is_waited_for(gpu_and_cpu, operation):
+    WAITING[operation](*gpu_and_cpu)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with pytest.raises(RuntimeError, match="synchroniz"):
+            WAITING[operation](*gpu_and_cpu)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 @needs_gpu
