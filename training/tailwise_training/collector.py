@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tailwise.errors import InvalidArgument
+from tailwise.errors import InvalidArgument, TailwiseError
 from tailwise_training.archive import State
 from tailwise_training.environments import Copies, Seen, blame
 from tailwise_training.environments.copies import Taken
@@ -56,7 +56,12 @@ class Collector:
         self.ages += 1
         self._totals += rewards
         ended, real = terminated | truncated, self._real
-        self._see(seen, ended)
+        last = self.seen
+        try:
+            self._see(seen, ended)
+        except TailwiseError:
+            # No return depends on an observation after termination, so any valid one will do.
+            self._see(seen.replaced(terminated, last.where(terminated)), ended)
         discounts = np.where(terminated, np.float32(0), np.float32(self._gamma))
         paid = self.translator.rewards(rewards, self.steps), torch.from_numpy(discounts)
         transitions = Transitions(before, actions, *paid, self.observations, masks, self.masks)

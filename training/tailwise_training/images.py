@@ -5,9 +5,11 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from tailwise.spaces import Box, Leaf, Space, leaves
+from tailwise.spaces import BRIGHTEST, Box, Leaf, Space, leaves
 
-SHORTEST_SIDE = 7
+SHORTEST_SIDE, LARGE_SIDE = 7, 36
+# Those of an image that is not of uint8 or bool.
+IMAGE_BOUNDS = {(0, 1), (-1, 1), (0, BRIGHTEST)}
 
 
 class Layout(NamedTuple):
@@ -20,8 +22,19 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, space: Leaf) -> Self | None:
-        if not isinstance(space, Box):
+        """In doubt it is a table: dense layers can learn an image, but a table's columns need
+        the scales of their own that convolutions lack."""
+        if not isinstance(space, Box) or not (layout := cls.by_shape(space)):
             return None
+        if space.pixels:
+            return layout
+        bounds = set(zip(space.low, space.high, strict=True))
+        scaled = len(bounds) == 1 and bounds <= IMAGE_BOUNDS
+        square, large = layout.height == layout.width, min(layout[1:3]) >= LARGE_SIDE
+        return layout if scaled and (square or large) else None
+
+    @classmethod
+    def by_shape(cls, space: Box) -> Self | None:
         match space.shape:
             case (height, width) if space.pixels:
                 layout = cls(1, height, width, 1)
@@ -60,3 +73,12 @@ def images_in(space: Space) -> list[Image]:
         for _, leaf, columns in leaves(space)
         if isinstance(leaf, Box) and (layout := Layout.of(leaf))
     ]
+
+
+def torso_text(space: Space) -> str:
+    """Which first layers each part gets. The space has the bounds that the environment declares."""
+    parts = [(path, Layout.of(leaf)) for path, leaf, _ in leaves(space)]
+    images = [path for path, layout in parts if layout]
+    if 0 < len(images) < len(parts):
+        return f"convolutional for {' and '.join(images)}, dense for the rest"
+    return "convolutional" if images else "dense"

@@ -39,6 +39,9 @@ PLANNING_STARTS = 0.25
 # Rounds to each update of the plan, which costs about as much as two of the critic's.
 PLAN_EVERY = 3
 
+_NEW_EPISODES = "The open episodes cannot go on, so new ones begin."
+_log = logging.getLogger(__name__)
+
 
 class Loop:
     """Either `warm_up` or `restore` it. Then `advance` it, until it has done its `rounds`."""
@@ -82,31 +85,24 @@ class Loop:
             )
             replay.add(history[-1].learnable())
         collector.translator.check_rounding(np.concatenate(exact))
-        standardise_inputs(self._agent.networks, replay.contents().observation, keep_outputs=False)
         walks = walks_to_end(history)
-        walks = walks.select(torch.randperm(len(walks.reward))[:MAX_WALKS])
-        self._agent.critic.start(walks.map(lambda column: column.to(self._device)), replay)
+        self._start(walks.select(torch.randperm(len(walks.reward))[:MAX_WALKS]))
         self.rounds = max(math.ceil((settings.steps - collector.steps) / settings.copies), 1)
 
     def advance(self) -> None:
         """One step of every copy, and the updates that follow it."""
-        settings, progress = self._settings, self.done / self.rounds
-        self.done += 1
-        plan_from = math.ceil(PLANNING_STARTS * self.rounds)
-        if settings.episode_risk and self.done == plan_from:
-            self.planning = self._make_planning()
-        self._collect(progress)
-        self._agent.anneal(progress)
-        for _ in range(settings.updates // self._together):
-            self._losses |= self._update(self._sample(self._together * settings.batch_size))
-        # The plan takes no walks, so a long horizon needs many backups for each of its steps.
-        every = 1 if (settings.horizon or 0) >= LONG_HORIZON else PLAN_EVERY
-        if self.planning and (planned := self.done - plan_from) % every == 0:
-            for _ in range(settings.updates):
-                self._losses |= self.planning.update(planned / (self.rounds + 1 - plan_from))
-        every = max(self.rounds // REVIEWS, math.ceil(50 / settings.updates))
-        if self.done % every == 0 and self.done + every // 2 <= self.rounds:
-            self._review(progress)
+        self._round(collecting=True)
+
+    def relearn(self, state: State) -> None:
+        """Restore all but the networks, which take the run's updates so far again, from replay."""
+        self.rounds = state["rounds"]
+        self.replay.restore(state["replay"])
+        self._wanderer.restore(state["wanderer"])
+        if not self._collector.restore(state["collector"]):
+            _log.warning(_NEW_EPISODES)
+        self._start(self.replay.sample(self.replay.affordable(MAX_WALKS)))
+        while self.done < state["done"]:
+            self._round(collecting=False)
 
     def metrics(self) -> dict[str, float]:
         check_finite(self._losses, self._collector.steps)
@@ -142,12 +138,35 @@ class Loop:
             self.planning = self._make_planning()
             self.planning.restore(state["planning"])
         if not went_on:
-            logging.getLogger(__name__).warning(
-                "The open episodes cannot go on, so new ones begin."
-            )
+            _log.warning(_NEW_EPISODES)
             self._walks.cut(torch.tensor(True))
             if self.planning:
                 self.planning.explorer.restart()
+
+    def _start(self, walks: Transitions) -> None:
+        seen = self.replay.contents().observation
+        standardise_inputs(self._agent.networks, seen, keep_outputs=False)
+        self._agent.critic.start(walks.map(lambda column: column.to(self._device)), self.replay)
+
+    def _round(self, collecting: bool) -> None:
+        settings, progress = self._settings, self.done / self.rounds
+        self.done += 1
+        plan_from = math.ceil(PLANNING_STARTS * self.rounds)
+        if settings.episode_risk and self.done == plan_from:
+            self.planning = self._make_planning()
+        if collecting:
+            self._collect(progress)
+        self._agent.anneal(progress)
+        for _ in range(settings.updates // self._together):
+            self._losses |= self._update(self._sample(self._together * settings.batch_size))
+        # The plan takes no walks, so a long horizon needs many backups for each of its steps.
+        every = 1 if (settings.horizon or 0) >= LONG_HORIZON else PLAN_EVERY
+        if self.planning and (planned := self.done - plan_from) % every == 0:
+            for _ in range(settings.updates):
+                self._losses |= self.planning.update(planned / (self.rounds + 1 - plan_from))
+        every = max(self.rounds // REVIEWS, math.ceil(50 / settings.updates))
+        if self.done % every == 0 and self.done + every // 2 <= self.rounds:
+            self._review(progress)
 
     def _parts(self) -> dict[str, Agent | Replay | RecentWalks | Wanderer]:
         return {

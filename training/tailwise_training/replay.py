@@ -50,12 +50,9 @@ class Replay:
     def __init__(
         self, capacity: int, like: Transitions, device: torch.device, images: Sequence[Image] = ()
     ) -> None:
-        self.capacity, self.device, self.images = capacity, device, images
-        self._size = like.observation.shape[1]
-        self._frames = Frames(images, self._size, capacity) if images else None
-        self._columns = self._without_images(like).map(
-            lambda column: column.new_empty((capacity, *column.shape[1:]), device=device)
-        )
+        self.device, self.images, self._size = device, images, like.observation.shape[1]
+        self._frames = Frames(images, self._size, 0) if images else None
+        self._allocate(capacity, self._without_images(like))
         self._added = 0
 
     def __len__(self) -> int:
@@ -114,10 +111,20 @@ class Replay:
 
     def restore(self, state: State) -> None:
         self._added = state["added"]
+        # A migrated run may hold more than this release would make room for.
+        if (saved_rows := len(state["columns"][0])) > self.capacity:
+            self._allocate(saved_rows, self._columns)
         for column, saved in zip(self._columns.tensors(), state["columns"], strict=True):
             column[: len(self)] = saved
         if self._frames:
             self._frames.restore(state["frames"])
+
+    def _allocate(self, capacity: int, like: Transitions) -> None:
+        self.capacity = capacity
+        self._frames = Frames(self.images, self._size, capacity) if self.images else None
+        self._columns: Transitions = like.map(
+            lambda column: column.new_empty((capacity, *column.shape[1:]), device=self.device)
+        )
 
     def _without_images(self, transitions: Transitions) -> Transitions:
         if not self._frames:

@@ -62,8 +62,9 @@ class Selector:
         totals = np.concatenate([game.totals for game in games])
         return {"evaluation_return": returns.mean(), "evaluation_undiscounted": totals.mean()}
 
-    def best(self) -> Played:
-        return self._played[latest_unbeaten([played.returns for played in self._played])]
+    def best(self) -> Played | None:
+        returns = [played.returns for played in self._played]
+        return self._played[latest_unbeaten(returns)] if returns else None
 
     def state(self) -> State:
         played = [(steps, network.state(), returns) for steps, network, returns in self._played]

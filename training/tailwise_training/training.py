@@ -1,6 +1,7 @@
 """From an environment to a checked bundle. Knows nothing of MLflow, or of files."""
 
 import shlex
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from statistics import fmean
@@ -10,9 +11,11 @@ import torch
 from tailwise.bundle import Bundle
 from tailwise.errors import InvalidArgument
 from tailwise.heap import keep_freed_blocks
+from tailwise_training import migration
 from tailwise_training.agents import Agent
 from tailwise_training.agents.assembly import assemble
 from tailwise_training.archive import State
+from tailwise_training.checkpoints import FORMAT_VERSION
 from tailwise_training.collector import Collector
 from tailwise_training.devices import choose_device
 from tailwise_training.environments import Copies, Source, open_envs
@@ -20,6 +23,7 @@ from tailwise_training.environments.opening import check_apart
 from tailwise_training.environments.spaces import outline
 from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.export import export
+from tailwise_training.images import torso_text
 from tailwise_training.kinds import KINDS
 from tailwise_training.loop import Loop
 from tailwise_training.origin import origin_of
@@ -75,9 +79,12 @@ class Training:
         """After the last round. `counted` is handed the updates of the forecast."""
         settings, loop, envs = self.settings, self.loop, self.collector.envs
         last = self.collector.steps, self.agent.served()
-        step, network = self._selector.best()[:2] if self._selector else last
+        best = self._selector.best() if self._selector else None
+        step, network = best[:2] if best else last
         report(self.collector.steps, {"exported_step": step}, [])
-        masks = learn_usual_masks(self.collector.translator.observed, loop.replay, settings)
+        # A mask that the observation holds is in every request.
+        observed = self.collector.translator.observed
+        masks = None if envs.mask_columns else learn_usual_masks(observed, loop.replay, settings)
         plan = loop.planning.finish(network, counted).cpu() if loop.planning else None
         # The export is checked as it will be served.
         torch.set_flush_denormal(False)
@@ -93,27 +100,36 @@ class Training:
 
     def state(self) -> State:
         return {
-            "form": self._form(),
+            "format_version": FORMAT_VERSION,
+            "form": self._form(self.collector.envs.masked),
             "loop": self.loop.state(),
             "selector": self._selector and self._selector.state(),
             "random": global_state(self.device),
         }
 
     def restore(self, state: State) -> None:
-        if state["form"] != self._form():
+        envs, saved = self.collector.envs, state["loop"]
+        misread = "format_version" not in state and migration.was_misread(saved, envs)
+        # Masks that were ignored are no change of the environment's.
+        if state["form"] not in (self._form(envs.masked), self._form(envs.masked and not misread)):
             raise InvalidArgument(
                 f"--resume: {self.origin.environment} has changed its spaces, masks, copies "
                 "or arguments since the checkpoint. Undo that, or leave out --resume to begin anew."
             )
-        self.loop.restore(state["loop"])
+        if misread:
+            migration.migrate(saved, self.loop, self.collector, self.settings)
+        else:
+            self.loop.restore(saved)
         if self._selector:
-            self._selector.restore(state["selector"], self.agent.served())
+            # The networks that were played are of the old design too.
+            played = {"played": []} if misread else {}
+            self._selector.restore(state["selector"] | played, self.agent.served())
         restore_globals(state["random"], self.device)
 
-    def _form(self) -> list[object]:
+    def _form(self, masked: bool) -> list[object]:
         envs = self.collector.envs
         whole = (part.model_dump(mode="json") for part in (envs.action_space, self.origin.recipe))
-        return [outline(envs.observation_space), *whole, envs.masked, envs.count]
+        return [outline(envs.observation_space), *whole, masked, envs.count]
 
     def _make_agent(self) -> Agent:
         envs, settings = self.collector.envs, self.settings
@@ -135,7 +151,8 @@ def open_training(agent: str, source: Source, settings: Settings) -> Iterator[Tr
     with ExitStack() as stack:
 
         def copies(count: int) -> Copies:
-            return stack.enter_context(open_envs(source, count, settings.horizon, settings.vector))
+            given = source, count, settings.horizon, settings.vector
+            return stack.enter_context(open_envs(*given, seed=settings.seed))
 
         envs = copies(settings.copies)
         spare = (
@@ -148,7 +165,9 @@ def open_training(agent: str, source: Source, settings: Settings) -> Iterator[Tr
         # The far tails of a softmax are denormal, and those slow the CPU many times over.
         torch.set_flush_denormal(True)
         keep_freed_blocks(30)
-        yield Training(agent, source, envs, spare, settings)
+        training = Training(agent, source, envs, spare, settings)
+        print(f"Torso: {torso_text(envs.observation_space)}.", file=sys.stderr)
+        yield training
 
 
 def _check_horizon(settings: Settings) -> None:

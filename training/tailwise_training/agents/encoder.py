@@ -7,14 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.spaces import BRIGHTEST, Box, Discrete, Space, leaves
-from tailwise_training.images import Image, images_in
+from tailwise_training.images import LARGE_SIDE, Image, images_in
 from tailwise_training.layers import Linear
 
 # In standardised units; training data stays within 10. It keeps wild inputs from overflowing.
 _LIMIT = 100.0
 # Channels, kernel and stride: DQN's (Mnih et al., 2015), and MinAtar's for smaller images.
 LARGE_TORSO, SMALL_TORSO = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], [(16, 3, 1)]
-LARGE_SIDE = 36
 
 
 class _Reader(nn.Module):

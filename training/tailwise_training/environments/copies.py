@@ -1,7 +1,8 @@
 """Copies of an environment that step together, and give flat rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,15 +11,19 @@ from numpy.typing import NDArray
 
 from tailwise.decisions import Doubles
 from tailwise.errors import InvalidArgument
-from tailwise.masks import Mask, flags_of
-from tailwise.spaces import Box
+from tailwise.masks import MASK_KEY, Mask, flags_of
+from tailwise.spaces import Box, Choices
 from tailwise_training.environments import spaces
+from tailwise_training.environments.adapter import MASK_METHOD, METHOD_KEY, Adapter
+from tailwise_training.environments.generators import seeded_globals
 from tailwise_training.images import images_in
 
-MASK = "action_mask"
 Rows = NDArray[np.intp]
 # Actions, and the masks that they were chosen under.
 Taken = tuple[NDArray[Any], Mask | None]
+# By its key in `info`, each source of masks: the mask of each copy, or None where it gave none.
+GivenMasks = dict[str, Sequence[Any]]
+_SOURCES = {MASK_KEY: f"info[{MASK_KEY!r}]", METHOD_KEY: f"{MASK_METHOD}()"}
 
 
 class Seen(NamedTuple):
@@ -40,7 +45,7 @@ class Seen(NamedTuple):
 
 
 class Stepped(NamedTuple):
-    # Where an episode has ended, its final observation.
+    # Where an episode has ended, its final observation. After termination it may be invalid.
     seen: Seen
     rewards: Doubles
     terminated: Mask
@@ -52,6 +57,8 @@ class Copies(ABC):
 
     # The objects that hold the episodes.
     members: list[object]
+    # The wrappers of the copies that are in this process.
+    _adapters: Sequence[Adapter] = ()
 
     def __init__(
         self,
@@ -63,8 +70,11 @@ class Copies(ABC):
         self.name, self.count, self.given, self.limit = name, count, given, limit
         self.observation_space = spaces.observation_space(given[0])
         self.action_space = spaces.action_space(given[1])
+        self.mask_columns = spaces.mask_in(self.observation_space, self.action_space)
         # Known after a reset.
-        self.masked = False
+        self.masked = self.mask_columns is not None
+        # Whether play has shown that the copies go through the same episodes, whatever their seeds.
+        self.in_lockstep = False
         # Doubles show what rounding would lose, and are too dear for images.
         self._dtype = np.float32 if images_in(self.observation_space) else np.float64
 
@@ -90,27 +100,51 @@ class Copies(ABC):
         """Play an episode again, as far as it had come. None if it goes otherwise."""
         return None
 
-    def _note_masks(self, given: Sequence[Any]) -> None:
-        discrete = not isinstance(self.action_space, Box)
-        self.masked |= discrete and any(mask is not None for mask in given)
+    @contextmanager
+    def set_apart(self, seed: int) -> Iterator[None]:
+        """Episodes within it are fixed by their seeds and this one, and move no other's draws."""
+        with seeded_globals(seed):
+            try:
+                yield
+            finally:
+                for adapter in reversed(self._adapters):
+                    adapter.restore_generators()
 
-    def _masks(self, given: Sequence[Any]) -> Mask | None:
-        """A copy that gives none allows all."""
-        if isinstance(space := self.action_space, Box):
-            return None
+    def _note_masks(self, given: GivenMasks) -> None:
+        discrete = not isinstance(self.action_space, Box)
+        self.masked |= discrete and any(m is not None for each in given.values() for m in each)
+
+    def _seen(self, rows: NDArray[Any], given: GivenMasks, terminated: Mask | None = None) -> Seen:
+        """An action is allowed unless some mask forbids it."""
+        if isinstance(space := self.action_space, Box) or not (self.masked or given):
+            return Seen(rows, None)
+        present = {key: each for key, each in given.items() if any(m is not None for m in each)}
         if not self.masked:
-            if any(mask is not None for mask in given):
+            if present:
                 raise InvalidArgument(
-                    f"{self.name} gives info[{MASK!r}] from `step`. Give it from `reset` too."
+                    f"{self.name} gives {_SOURCES[next(iter(present))]} from `step`. "
+                    "Give it from `reset` too."
                 )
-            return None
+            return Seen(rows, None)
+        allowed = np.ones((len(rows), space.flags), np.bool_)
+        for key, masks in present.items():
+            allowed &= self._flags(masks, space, _SOURCES[key])
+        if self.mask_columns:
+            own = rows[:, self.mask_columns]
+            own = own if terminated is None else np.where(terminated[:, None], 1, own)
+            allowed &= self._checked(own, own, f"observation[{MASK_KEY!r}]")
+        return Seen(rows, allowed)
+
+    def _flags(self, given: Sequence[Any], space: Choices, source: str) -> Mask:
         rows = [np.ones(space.flags) if m is None else flags_of(m, space) for m in given]
-        if (
-            any(row.shape != (space.flags,) for row in rows)
-            or ((f := np.array(rows)) != (f > 0)).any()
-        ):
+        whole = all(row.shape == (space.flags,) for row in rows)
+        return self._checked(np.array(rows) if whole else None, given, source)
+
+    def _checked(self, flags: NDArray[Any] | None, given: Any, source: str) -> Mask:
+        assert not isinstance(self.action_space, Box)
+        if flags is None or (flags != (flags > 0)).any():
             raise InvalidArgument(
-                f"{self.name} gave info[{MASK!r}] as {list(given)!r:.200}. "
-                f"Each must be {space.flags} flags: 1 or true where an action is allowed."
+                f"{self.name} gave {source} as {list(given)!r:.200}. Each must be "
+                f"{self.action_space.flags} flags: 1 or true where an action is allowed."
             )
-        return f > 0
+        return flags > 0

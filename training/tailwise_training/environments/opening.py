@@ -12,9 +12,11 @@ from gymnasium.wrappers import TimeLimit
 from tailwise.errors import InvalidArgument
 from tailwise_training.environments.blame import blame
 from tailwise_training.environments.copies import Copies
+from tailwise_training.environments.generators import seeded_globals
 from tailwise_training.environments.making import Env, Source
 from tailwise_training.environments.serial import SerialCopies
-from tailwise_training.environments.vector import VectorCopies, in_processes
+from tailwise_training.environments.vector import VectorCopies
+from tailwise_training.environments.workers import in_processes
 from tailwise_training.settings import Vector
 
 # By name, since Gymnasium has a single and a vector class of each.
@@ -23,12 +25,20 @@ _DRIFTING = "NormalizeObservation", "NormalizeReward"
 
 @contextmanager
 def open_envs(
-    source: Source | str, copies: int, horizon: int | None = None, vector: Vector = "serial"
+    source: Source | str,
+    copies: int,
+    horizon: int | None = None,
+    vector: Vector = "serial",
+    *,
+    seed: int = 0,
 ) -> Iterator[Copies]:
-    """A source that gives a vector environment decides the number of copies itself."""
+    """A source that gives a vector environment decides the number of copies itself.
+
+    The `seed` fixes what the copies draw from the global generators as they are made.
+    """
     source = Source(source) if isinstance(source, str) else source
-    with blame(source.id):
-        envs = _copies(source, copies, horizon, vector)
+    with blame(source.id), seeded_globals(seed):
+        envs = _copies(source, copies, horizon, vector, seed)
     try:
         if horizon and envs.limit and envs.limit < horizon:
             raise InvalidArgument(
@@ -43,7 +53,7 @@ def open_envs(
             logging.getLogger(__name__).warning("%s failed to close: %r", source.id, error)
 
 
-def _copies(source: Source, count: int, horizon: int | None, vector: Vector) -> Copies:
+def _copies(source: Source, count: int, horizon: int | None, vector: Vector, seed: int) -> Copies:
     first = source.make_native(count) if vector == "native" else source.make(count)
     layers = list(_layers(first))
     _check_wrappers(source, layers)
@@ -60,7 +70,12 @@ def _copies(source: Source, count: int, horizon: int | None, vector: Vector) -> 
         return VectorCopies(source.id, first, limit)
     if vector == "processes":
         first.close()
-        return VectorCopies(source.id, in_processes(source, count, horizon), limit)
+        workers = in_processes(source, first, count, horizon, seed)
+        try:
+            return VectorCopies(source.id, workers, limit, adapted=True)
+        except InvalidArgument:
+            workers.close()
+            raise
     envs: list[Any] = [first, *(source.make() for _ in range(count - 1))]
     copies = SerialCopies(source.id, envs, limit, horizon)
     check_apart(source, copies.members)

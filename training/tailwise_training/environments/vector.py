@@ -1,41 +1,53 @@
 """Copies that a Gymnasium vector environment steps, in any of its autoreset modes."""
 
-import os
-import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from threading import Timer
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
 from tailwise.errors import InvalidArgument
+from tailwise.masks import MASK_KEY, Mask
 from tailwise.observations import flattened, flattened_rows
 from tailwise.spaces import Box
-from tailwise_training.environments.copies import MASK, Copies, Rows, Seen, Stepped
-from tailwise_training.environments.making import Env, Source
-from tailwise_training.seeding import seed_globals
-from tailwise_training.stopping import SIGNALS
+from tailwise_training.environments.adapter import (
+    MASK_METHOD,
+    METHOD_KEY,
+    Info,
+    Stackable,
+    without_tensors,
+)
+from tailwise_training.environments.copies import Copies, GivenMasks, Rows, Seen, Stepped
+from tailwise_training.environments.spaces import as_given
+from tailwise_training.environments.workers import ERROR_KEY
 
 CLOSING_SECONDS = 10
 
 
 class VectorCopies(Copies):
-    def __init__(self, name: str, envs: VectorEnv[Any, Any, Any], limit: int | None) -> None:
+    def __init__(
+        self, name: str, envs: VectorEnv[Any, Any, Any], limit: int | None, adapted: bool = False
+    ) -> None:
+        """`adapted` says that each copy is in an Adapter already."""
         spaces = envs.single_observation_space, envs.single_action_space
         super().__init__(name, envs.num_envs, spaces, limit)
         self._envs, self._field = envs, f"{name}'s observations"
-        inner = envs.unwrapped.envs if isinstance(envs.unwrapped, SyncVectorEnv) else [envs]
-        self.members = [env.unwrapped for env in inner]
+        self.members = [inner := envs.unwrapped]
+        if isinstance(inner, SyncVectorEnv):
+            self.members = [env.unwrapped for env in inner.envs]
+            inner.envs[:] = self._adapters = [Stackable(env) for env in inner.envs]
+        continuous = isinstance(self.action_space, Box)
+        self._mask_method = None if adapted or continuous else _mask_method(envs)
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
     def reset(self, seeds: Sequence[int]) -> Seen:
         # Not all of them take a list. Gymnasium's own count up from the one seed.
         observations, info = self._envs.reset(seed=seeds[0])
-        self._note_masks(self._masks_in(info))
-        self._latest = self._seen(observations, info)
+        self._note_masks(masks := self._present_masks(info))
+        self._latest = self._seen(self._rows(observations), masks)
         self._ended = np.zeros(self.count, np.bool_)
         return self._latest.where(np.arange(len(seeds)))
 
@@ -45,13 +57,14 @@ class VectorCopies(Copies):
         if len(rows) < self.count:
             asked, actions = actions, self._idle_actions()
             actions[rows] = asked
-        step = self._envs.step(actions.astype(self.given[1].dtype))
-        observations, rewards, terminated, truncated, info = step
-        self._latest = reached = self._seen(observations, info)
-        terminated, truncated = np.array([terminated, truncated], np.bool_)
-        self._ended = terminated | truncated
-        if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
-            reached = self._final(info)
+        observations, *outcome, info = self._envs.step(as_given(actions, self.given[1]))
+        rewards, *endings = map(without_tensors, outcome)
+        terminated, truncated = np.array(endings, np.bool_)
+        self._ended, same_step = terminated | truncated, self._mode is AutoresetMode.SAME_STEP
+        masks, over = self._present_masks(info), None if same_step else terminated
+        self._latest = reached = self._seen(self._rows(observations), masks, over)
+        if same_step and self._ended.any():
+            reached = self._final(info, terminated)
         rewards = np.asarray(rewards, np.float64).reshape(self.count)
         return Stepped(reached.where(rows), rewards[rows], terminated[rows], truncated[rows])
 
@@ -59,7 +72,8 @@ class VectorCopies(Copies):
         if self._mode is AutoresetMode.NEXT_STEP:
             return None
         if self._mode is AutoresetMode.DISABLED:
-            fresh = self._seen(*self._envs.reset(options={"reset_mask": self._ended}))
+            observations, info = self._envs.reset(options={"reset_mask": self._ended})
+            fresh = self._seen(self._rows(observations), self._present_masks(info))
             self._latest = self._latest.replaced(self._ended, fresh.where(self._ended))
             self._ended = np.zeros(self.count, np.bool_)
         return self._latest.where(rows)
@@ -79,20 +93,47 @@ class VectorCopies(Copies):
         finally:
             killer.cancel()
 
-    def _seen(self, observations: Any, info: dict[str, Any]) -> Seen:
-        rows = flattened_rows(observations, self.observation_space, self._field, self._dtype)
-        return Seen(rows.copy(), self._masks(self._masks_in(info)))
+    def _rows(self, observations: Any) -> NDArray[Any]:
+        given, space = without_tensors(observations), self.observation_space
+        return flattened_rows(given, space, self._field, self._dtype).copy()
 
-    def _final(self, info: dict[str, Any]) -> Seen:
-        rows, space = np.flatnonzero(self._ended), self.observation_space
-        finals = [flattened(info["final_obs"][row], space, self._field).ravel() for row in rows]
-        masks = self._masks(self._masks_in(info.get("final_info", {})))
-        last = Seen(np.array(finals), None if masks is None else masks[rows])
-        return self._latest.replaced(rows, last)
+    def _final(self, info: Info, terminated: Mask) -> Seen:
+        """With the last observations of the episodes that ended, in place of the new ones."""
+        rows, space = self._latest.observations.copy(), self.observation_space
+        for row in np.flatnonzero(self._ended):
+            try:
+                last = without_tensors(info["final_obs"][row])
+                rows[row] = flattened(last, space, self._field).ravel()
+            except InvalidArgument:
+                if not terminated[row]:
+                    raise
+        final = self._seen(rows, masks := self._masks_in(info.get("final_info", {})), terminated)
+        unknown = self._mask_method and self.masked and not (masks or self.mask_columns)
+        if unknown and (self._ended & ~terminated).any():
+            raise InvalidArgument(
+                f"{self.name} resets a truncated episode before {MASK_METHOD}() can give its last "
+                "mask. Choose an autoreset mode other than SAME_STEP, or also put the mask in "
+                f"info[{MASK_KEY!r}]."
+            )
+        return self._latest.replaced(self._ended, final.where(self._ended))
 
-    def _masks_in(self, info: dict[str, Any]) -> list[Any]:
-        present = info.get(f"_{MASK}", [MASK in info] * self.count)
-        return [info[MASK][row] if given else None for row, given in enumerate(present)]
+    def _present_masks(self, info: Info) -> GivenMasks:
+        if ERROR_KEY in info:
+            raise info[ERROR_KEY][info[f"_{ERROR_KEY}"].argmax()]
+        masks = self._masks_in(info)
+        if self._mask_method:
+            masks[METHOD_KEY] = without_tensors(self._mask_method())
+        return masks
+
+    def _masks_in(self, info: Info) -> GivenMasks:
+        return {
+            key: [
+                info[key][row] if given else None
+                for row, given in enumerate(info.get(f"_{key}", [True] * self.count))
+            ]
+            for key in (MASK_KEY, METHOD_KEY)
+            if key in info
+        }
 
     def _idle_actions(self) -> NDArray[Any]:
         """For the copies whose episodes are over, and which must step even so."""
@@ -103,41 +144,12 @@ class VectorCopies(Copies):
         return space.values_at(first)
 
 
-def in_processes(source: Source, copies: int, horizon: int | None) -> VectorEnv[Any, Any, Any]:
-    parent = os.getpid()
-
-    def make() -> Env:
-        # These may reach the whole process group, and the run must first finish its step.
-        for number in SIGNALS if os.getpid() != parent else ():
-            signal.signal(number, lambda *_: None)
-        if not isinstance(env := source.make(), gymnasium.Env):
-            raise InvalidArgument(f"{source} is a vector environment already. Leave out --vector.")
-        return _InWorker(env, horizon)
-
-    return AsyncVectorEnv([make] * copies, autoreset_mode=AutoresetMode.DISABLED)
-
-
-class _InWorker(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Ends an episode at the horizon, and drops what else `info` holds, which may not stack."""
-
-    def __init__(self, env: Env, horizon: int | None) -> None:
-        super().__init__(env)
-        self._horizon, self._steps = horizon, 0
-
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        self._steps = 0
-        if (seed := options.get("seed")) is not None:
-            # Forked workers would otherwise all draw the same numbers.
-            seed_globals(seed)
-        observation, info = self.env.reset(**options)
-        return observation, _mask_alone(info)
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._steps += 1
-        terminated = bool(terminated) or self._steps == self._horizon
-        return observation, np.asarray(reward).item(), terminated, truncated, _mask_alone(info)
-
-
-def _mask_alone(info: dict[str, Any]) -> dict[str, Any]:
-    return {MASK: info[MASK]} if MASK in info else {}
+def _mask_method(envs: VectorEnv[Any, Any, Any]) -> Callable[[], Any] | None:
+    """What gives all the copies' masks, where no Adapter has put them in `info`."""
+    if callable(method := getattr(envs, MASK_METHOD, None)):
+        return method  # type: ignore[no-any-return]
+    if isinstance(envs, VectorWrapper):
+        return _mask_method(envs.env)
+    if isinstance(envs, AsyncVectorEnv) and all(envs.call("has_wrapper_attr", MASK_METHOD)):
+        return partial(envs.call, MASK_METHOD)
+    return None

@@ -52,6 +52,18 @@ def play(
     discount: float,
     most_steps: float = math.inf,
 ) -> Games:
+    """The seeds fix the episodes, and every random generator is afterwards as it was before."""
+    with envs.set_apart(seeds[0]):
+        return _played(choose, envs, seeds, discount, most_steps)
+
+
+def _played(
+    choose: Callable[[Turn], NDArray[Any]],
+    envs: Copies,
+    seeds: Sequence[int],
+    discount: float,
+    most_steps: float,
+) -> Games:
     returns, totals, steps, cut = np.zeros(len(seeds)), np.zeros(len(seeds)), 0, []
     turn = Turn(0, np.arange(len(seeds)), envs.reset(seeds), np.zeros(len(seeds)))
     while len(rows := turn.rows):

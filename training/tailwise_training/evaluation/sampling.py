@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailwise.decisions import Decisions, Distribution, Doubles, EpisodeStep
-from tailwise.errors import InvalidArgument
 from tailwise.interface import Policy
 from tailwise.masks import allows_any
 from tailwise.objectives import Mean, Objective
@@ -82,7 +81,8 @@ class Sampler:
         enough: Callable[[int, int], bool] = lambda episodes, steps: False,
     ) -> Sample:
         """One episode for each seed, or until so many episodes and steps are `enough`."""
-        random, copies = np.random.default_rng(seeds[0]), self._envs.count
+        random = np.random.default_rng(seeds[0])
+        copies = 1 if self._envs.in_lockstep else self._envs.count
         parts, forecasts, steps = [], [], 0
         for start in range(0, len(seeds), copies):
             wave = seeds[start : start + copies]
@@ -104,17 +104,42 @@ class Sampler:
             steps += games.steps
             if enough(start + len(wave), steps):
                 break
-        _check_seeded([totals for _, totals, *_ in parts])
+        if self._shows_lockstep([totals for _, totals, *_ in parts], objective, scope, seeds[0]):
+            self._envs.in_lockstep = True
+            self._on_episodes(-sum(len(returns) for returns, *_ in parts))
+            return self.sample(objective, scope, seeds, enough)
         returns, totals, weights, quantiles, played = map(np.concatenate, zip(*parts, strict=True))
         forecast = _mixture(forecasts)
         return Sample(objective, scope, returns, totals, weights, forecast, quantiles, played)
+
+    def _shows_lockstep(
+        self, waves: list[Doubles], objective: Objective, scope: Scope, seed: int
+    ) -> bool:
+        """Whether the copies earn the same as each other, though not the same in every episode.
+
+        Those do that walk through one data set, or whose generator no seed reaches. Only the
+        successive episodes of one copy are then a fair sample.
+        """
+        if len(waves[0]) == 1 or any(np.ptp(totals) for totals in waves):
+            return False
+        if len(waves) == 1:
+            choose, discount = (
+                _Player(self.policy, objective, scope).choose,
+                self.description.discount,
+            )
+            again = play(choose, self._envs, [seed] * len(waves[0]), discount, self._most_steps)
+            waves = [*waves, again.totals]
+        return len({totals[0] for totals in waves}) > 1
 
     def _open(self, cut: Turn) -> Turn:
         """An episode that a time limit has cut may allow nothing. Training then allowed all."""
         (observations, masks), actions = cut.seen, self._envs.action_space
         if masks is None or isinstance(actions, Box):
             return cut
-        return cut._replace(seen=Seen(observations, masks | ~allows_any(masks, actions)[:, None]))
+        stuck, observations = ~allows_any(masks, actions), observations.copy()
+        if columns := self._envs.mask_columns:
+            observations[stuck, columns] = 1
+        return cut._replace(seen=Seen(observations, masks | stuck[:, None]))
 
 
 class _Player:
@@ -145,17 +170,6 @@ class _Player:
         decisions = ask(episodes=episodes)
         self._tokens.update(zip(rows, (p.token for p in decisions.progress), strict=True))
         return decisions
-
-
-def _check_seeded(waves: list[Doubles]) -> None:
-    """Copies that all draw the same numbers would make a few episodes pass for many."""
-    alike = all(np.ptp(totals) == 0 for totals in waves)
-    repeats = sum(len(totals) - 1 for totals in waves)
-    if alike and repeats >= 50 and len({totals[0] for totals in waves}) > 1:
-        raise InvalidArgument(
-            "all copies of the environment play the same episode, so it ignores its seed. In "
-            "`reset`, call `super().reset(seed=seed)`, and draw from `self.np_random`."
-        )
 
 
 def _draw(decisions: Decisions, random: np.random.Generator) -> Doubles:
