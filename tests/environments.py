@@ -259,6 +259,65 @@ class Locked(gymnasium.Env):
         return np.float32([2 - first]), reward, not first, False, {"action_mask": self.mask}
 
 
+class Shutters(gymnasium.Env):
+    """Two steps, at each of which one of three doors is shut. The doors pay 1, 2 and 3.
+
+    It observes the shut door, plus 3 at the second step. The best return from a state is the best
+    open door's pay, plus 8/3 on average at the first step. A shut door pays too, as if by mistake.
+    """
+
+    action_space = Discrete(3)
+
+    def __init__(self, told_by=("method",), ending="terminated"):
+        self.told_by, self.ending = told_by, ending
+        self.open = np.ones(3, np.int8)
+        self.observation_space = Discrete(9)
+        if "observation" in told_by:
+            self.observation_space = Dict(state=Discrete(9), action_mask=MultiBinary(3))
+        if "method" in told_by:
+            self.action_masks = lambda: self.open
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.shut_one()
+
+    def step(self, action):
+        self.steps += 1
+        seen, info = self.shut_one()
+        endings = (self.steps == 2 and self.ending == one for one in ("terminated", "truncated"))
+        return seen, action + 1.0, *endings, info
+
+    def shut_one(self):
+        shut = self.np_random.integers(3)
+        self.open[:] = np.arange(3) != shut
+        seen = 3 * self.steps + shut
+        if "observation" in self.told_by:
+            seen = {"state": seen, "action_mask": self.open}
+        return seen, {"action_mask": self.open} if "info" in self.told_by else {}
+
+
+class Ledger(gymnasium.Env):
+    """Accounts by days by columns. The last column hardly varies, and tells the right action."""
+
+    action_space = Discrete(2)
+
+    def __init__(self, scaled=False):
+        self.unit = 1.0 if scaled else 1e6
+        self.observation_space = Box(0, 1 if scaled else np.inf, (2, 7, 8))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.right = self.np_random.integers(2)
+        self.table = np.full((2, 7, 8), 0.5, np.float32)
+        self.table[:, :, 0] = self.unit * self.np_random.integers(20, size=(2, 1)) / 20
+        self.table[:, :, -1] += self.right / 1000
+        return self.table, {}
+
+    def step(self, action):
+        return self.table, float(action == self.right), True, False, {}
+
+
 class Fatal(Steady):
     """The first copy of all to take 600 steps kills its process."""
 
@@ -287,7 +346,7 @@ for name, make in {
     "ForgetfulTruncated": lambda: Forgetful("truncated"),
     "NanReward": lambda: Steady(spoil=lambda o, r: (o, np.nan)),
     "HugeReward": lambda: Steady(spoil=lambda o, r: (o, 1e300)),
-    "NanObservation": lambda: Steady(spoil=lambda o, r: (o * np.nan, r)),
+    "NanObservation": lambda: Steady("truncated", spoil=lambda o, r: (o * np.nan, r)),
     "Raising": lambda: Steady(spoil=_raise),
     "TextObservations": lambda: Steady(observations=Dict(a=Text(5))),
     "TooManyActions": lambda: Steady(actions=MultiBinary(13)),
@@ -297,6 +356,9 @@ for name, make in {
     "Fatal": Fatal,
     "Depot": Depot,
     "Locked": Locked,
+    "Shutters": Shutters,
+    "ShuttersInView": lambda: Shutters(["observation"]),
+    "Ledger": Ledger,
     "Unbounded": lambda: Steady(actions=Box(-np.inf, np.inf, (1,))),
     "Treadmill": Treadmill,
     "Careless": Careless,

@@ -1,6 +1,8 @@
 """A run that is saved and restored goes on as if it had never stopped."""
 
 import os
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -9,14 +11,22 @@ import pytest
 import torch
 
 from tailwise import TailwiseError
-from tailwise_training import archive
+from tailwise_training import archive, loop
 from tailwise_training.archive import Blobs
-from tailwise_training.checkpoints import Checkpoint, Header, resumed_settings, unfinished
+from tailwise_training.checkpoints import (
+    FORMAT_VERSION,
+    Checkpoint,
+    Header,
+    resumed_settings,
+    unfinished,
+)
 from tailwise_training.settings import GreedySettings
+from tests.environments import Ledger
 from tests.training import opened
 
 SMALL = {"steps": 600, "envs": 4, "warmup": 100, "batch_size": 16, "hidden": 16, "atoms": 11}
 STORED = Path(__file__).parent / "stored" / "checkpoint-1"
+MISREAD = STORED.with_name("checkpoint-1-misread")
 
 
 def flat(state):
@@ -96,7 +106,7 @@ def test_damage_and_a_later_format_are_named(tmp_path):
         saved.path.write_bytes(damaged)
         with pytest.raises(TailwiseError, match="cannot be read"):
             Checkpoint.open(saved.path).load()
-    archive.write(saved.path, {"format_version": 2})
+    archive.write(saved.path, {"format_version": FORMAT_VERSION + 1})
     with pytest.raises(TailwiseError, match="Upgrade Tailwise"):
         Checkpoint.open(saved.path)
 
@@ -131,3 +141,52 @@ def test_a_checkpoint_of_format_1_goes_on_to_its_end(path):
         torch.testing.assert_close(dict(training.agent.critic.online.state_dict()), weights)
         list(training.rounds())
     assert training.collector.steps == settings.steps
+
+
+@contextmanager
+def migrated(name, tmp_path, **changes):
+    """As it is just after the migration. It is then saved and resumed in the present format."""
+    saved = Checkpoint.open(MISREAD / f"{name}.zip")
+    header, old = saved.header, saved.load()["training"]
+    run = partial(
+        opened, header.agent, header.environment, **dict(resumed_settings(header, changes))
+    )
+    with run() as training:
+        training.restore(saved.load()["training"])
+        assert training.loop.done == old["loop"]["done"]
+        assert training.collector.steps == saved.steps()
+        yield training, old["loop"]["replay"]
+        next(training.rounds())
+        archive.write(tmp_path / "saved.zip", training.state())
+    with run() as again:
+        again.restore(archive.read(tmp_path / "saved.zip"))
+        assert flat(again.loop.replay.state()) == flat(training.loop.replay.state())
+        list(again.rounds())
+    assert again.loop.done == again.loop.rounds
+
+
+def test_a_table_that_was_taken_for_an_image_is_learnt_again_from_all_of_replay(
+    tmp_path, monkeypatch
+):
+    # Whole rows take more room than frames, and none may be lost for that.
+    monkeypatch.setattr(loop, "REPLAY_BYTES", 500_000)
+    with migrated("table", tmp_path, replay_size=None) as (training, old):
+        held = training.loop.replay.contents()
+        assert torch.equal(held.reward, old["columns"][2].roll(-old["added"]))
+        assert torch.equal(held.reward > 0, held.action == (held.observation[:, -1] > 0.5))
+        env = Ledger()
+        tables, right = zip(*((env.reset(seed=s)[0], env.right) for s in range(40)), strict=True)
+        chosen = training.agent.served().for_mean(torch.tensor(np.array(tables)).flatten(1))
+        assert chosen.tolist() == list(right)
+
+
+@pytest.mark.parametrize("name", ["mask-method", "mask-in-observation"])
+def test_a_run_whose_masks_were_ignored_learns_again_under_them(tmp_path, name):
+    with migrated(name, tmp_path) as (training, old):
+        held, network = training.loop.replay.contents(), training.agent.served()
+        assert flat(held.tensors()[:5]) == flat(old["columns"])
+        assert torch.equal(held.mask, torch.arange(3) != held.observation[:, :1] % 3)
+        values, chances = network(held.observation[held.observation[:, 0] == 0][:1])
+        # Door 2, and then the best open one. With no masks it was 6.
+        assert (values * chances).sum(-1)[0, 2].item() == pytest.approx(3 + 8 / 3, abs=0.15)
+        assert (training.loop.planning is not None) == training.settings.episode_risk

@@ -153,7 +153,6 @@ def test_a_server_gives_the_same_figures(evaluate, server):
     [
         ("--scope episode", "has no plan"),
         ("--env CartPole-v1", "which are not those of table/10"),
-        ("--env tests.environments:Unseeded-v0", "it ignores its seed"),
         ("--env tests.environments:NanGame-v0", "gave the reward nan on seed 0"),
         ("--env Absent-v0", "doesn't exist"),
         ("--report absent/report.html", "not a folder that can be written to"),

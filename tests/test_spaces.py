@@ -20,7 +20,7 @@ from tailwise.pyfunc import Decider
 from tailwise.v1 import policy_pb2 as pb
 from tailwise.v1.policy_pb2_grpc import PolicyServiceStub
 from tailwise_training.environments.spaces import action_space, observation_space
-from tailwise_training.images import images_in
+from tailwise_training.images import images_in, torso_text
 from tests.environments import Depot
 from tests.training import train
 
@@ -176,7 +176,10 @@ def test_a_joint_action_is_allowed_exactly_when_each_of_its_numbers_is(sizes, se
         ((210, 160, 3), np.uint8, 3),
         ((4, 96, 96, 3), np.uint8, 12),
         ((10, 10, 10), bool, 10),
-        ((3, 20, 30), np.float32, 3),
+        ((3, 20, 20), np.float32, 3),
+        ((3, 40, 60), np.float32, 3),
+        ((3, 20, 30), np.float32, None),
+        ((3, 20, 30), np.uint8, 3),
         ((64, 64), np.uint8, 1),
         ((30, 12), np.float32, None),
         ((4, 128), np.uint8, None),
@@ -187,3 +190,22 @@ def test_which_boxes_are_images(shape, dtype, planes):
     space = observation_space(Box(0, 1, shape, dtype))
     assert [image.layout.planes for image in images_in(space)] == [planes] * bool(planes)
     assert space.pixels == (bool(planes) and dtype != np.float32)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "torso"),
+    [
+        (-1, 1, "convolutional"),
+        (0, 255, "convolutional"),
+        (-np.inf, np.inf, "dense"),
+        (0, 1000, "dense"),
+        (0, np.resize(np.float32([1, 255]), (3, 8, 8)), "dense"),
+    ],
+)
+def test_floats_are_an_image_only_within_an_images_bounds(low, high, torso):
+    assert torso_text(observation_space(Box(low, high, (3, 8, 8)))) == torso
+
+
+def test_the_torso_of_each_part_is_told():
+    text = torso_text(observation_space(Depot.observation_space))
+    assert text == "convolutional for ['camera'], dense for the rest"

@@ -122,7 +122,7 @@ class Training:
             self.loop.restore(saved)
         if self._selector:
             # The networks that were played are of the old design too.
-            played = {"played": []} if misread else {}
+            played: State = {"played": []} if misread else {}
             self._selector.restore(state["selector"] | played, self.agent.served())
         restore_globals(state["random"], self.device)
 

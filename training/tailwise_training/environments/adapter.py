@@ -181,4 +181,6 @@ def _fits(value: Any, space: gymnasium.Space[Any]) -> bool:
         array = np.asarray(value)
     except (TypeError, ValueError, LookupError):
         return False
-    return array.shape == space.shape and np.can_cast(array.dtype, space.dtype, "same_kind")
+    return array.shape == space.shape and np.can_cast(
+        array.dtype, np.dtype(space.dtype), "same_kind"
+    )

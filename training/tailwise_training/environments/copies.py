@@ -73,8 +73,8 @@ class Copies(ABC):
         self.mask_columns = spaces.mask_in(self.observation_space, self.action_space)
         # Known after a reset.
         self.masked = self.mask_columns is not None
-        # Whether play has shown that the copies go through the same episodes, whatever their seeds.
-        self.in_lockstep = False
+        # Set once it shows that episodes which are played side by side are no fair sample.
+        self.one_at_a_time = False
         # Doubles show what rounding would lose, and are too dear for images.
         self._dtype = np.float32 if images_in(self.observation_space) else np.float64
 

@@ -5,13 +5,14 @@ many. No play can show that for sure, since rare events may be all that such a g
 So the generators are looked for among what the environment refers to, and seeded like `np_random`.
 """
 
+import dis
 import gc
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import gymnasium
@@ -21,7 +22,7 @@ import torch
 Generator = np.random.BitGenerator | np.random.RandomState | random.Random | torch.Generator
 
 # The search follows this many references in a row, and so many from one object, such as a list.
-DEEPEST, WIDEST = 8, 256
+DEEPEST, WIDEST = 12, 256
 MOST_OBJECTS = 20_000
 
 
@@ -78,9 +79,17 @@ def seeded_globals(seed: int) -> Iterator[None]:
             restore()
 
 
+def global_positions() -> list[object]:
+    """For each global generator, a value that is equal wherever the next draws are."""
+    numpy = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    state = numpy.state
+    draws, numpy.state = numpy.random_raw(2).tobytes(), state
+    return [random.getstate(), draws, torch.get_rng_state().numpy().tobytes()]
+
+
 def _global_generators() -> list[Any]:
     # These modules' functions are the methods of one hidden instance.
-    hidden = (draw.__self__ for draw in (random.random, np.random.normal))  # type: ignore[union-attr]
+    hidden = (draw.__self__ for draw in (random.random, np.random.normal))  # type: ignore[attr-defined]
     return [*hidden, torch.default_generator, *torch.cuda.default_generators]
 
 
@@ -108,6 +117,14 @@ def _referents(value: object) -> list[object]:
     if issubclass(type(value), type | ModuleType):
         return []
     if type(value) is FunctionType:
-        named = (value.__globals__.get(name) for name in value.__code__.co_names)
+        named = (value.__globals__.get(name) for name in _global_names(value.__code__))
         return [value.__closure__, value.__defaults__, *named]
     return gc.get_referents(value)[:WIDEST]
+
+
+@cache
+def _global_names(code: CodeType) -> list[str]:
+    """Not `co_names`, which would take `self.rng` for an unrelated `rng` of the user's script."""
+    own = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*own, *chain.from_iterable(map(_global_names, inner))]

@@ -11,6 +11,7 @@ from tailwise.masks import MASK_KEY
 from tailwise.observations import flattened
 from tailwise_training.environments.adapter import METHOD_KEY, Adapter, Info, without_tensors
 from tailwise_training.environments.copies import Copies, GivenMasks, Rows, Seen, Stepped, Taken
+from tailwise_training.environments.generators import global_positions
 from tailwise_training.environments.making import Env
 from tailwise_training.environments.spaces import each_action
 
@@ -20,21 +21,29 @@ class SerialCopies(Copies):
 
     def __init__(self, name: str, envs: list[Env], limit: int | None, horizon: int | None) -> None:
         super().__init__(name, len(envs), (envs[0].observation_space, envs[0].action_space), limit)
-        self.members = [env.unwrapped for env in envs]
         self._inner = [env.unwrapped for env in envs]
+        self.members = [*self._inner]
         self.envs = self._adapters = [Adapter(env, horizon) for env in envs]
         self._beginnings: list[Any] = [None] * len(envs)
         self._field = f"{name}'s observation"
 
     def reset(self, seeds: Sequence[int]) -> Seen:
-        observations, infos = zip(*map(self._begin, range(len(seeds)), seeds), strict=True)
+        positions, begun = [global_positions()], []
+        for row, seed in enumerate(seeds):
+            begun.append(self._begin(row, seed))
+            positions += [global_positions()] if row < 2 else []
+        # Where `reset` seeds a global generator with a constant, each episode should begin that
+        # one stream. Side by side they would take turns at it.
+        if len(seeds) > 1 and any(a != b == c for a, b, c in zip(*positions, strict=True)):
+            self.one_at_a_time = True
+        observations, infos = zip(*begun, strict=True)
         self._note_masks(masks := _masks_in(infos))
         return self._seen(np.array(observations), masks)
 
     def step(self, actions: NDArray[Any], rows: Rows) -> Stepped:
         given = each_action(actions, self.given[1])
         observations = np.empty((len(rows), self.observation_space.size), self._dtype)
-        outcomes, infos = [], []
+        outcomes, infos = list[float](), []
         for place, (row, action) in enumerate(zip(rows.tolist(), given, strict=True)):
             observation, reward, terminated, truncated, info = self.envs[row].step(action)
             try:

@@ -130,13 +130,14 @@ def _joined(described: Composite, space: gymnasium.Space[Any]) -> MultiDiscrete:
     return MultiDiscrete(shape=(len(n),), n=tuple(n), start=tuple(start))
 
 
-def _parts(space: gymnasium.spaces.Dict | gymnasium.spaces.Tuple) -> list[gymnasium.Space[Any]]:
+def _parts(space: Any) -> list[gymnasium.Space[Any]]:
     return list(space.values() if isinstance(space, gymnasium.spaces.Dict) else space)
 
 
 def _size(space: gymnasium.Space[Any]) -> int:
-    nested = isinstance(space, _NESTED)
-    return sum(map(_size, _parts(space))) if nested else math.prod(space.shape or ())
+    if isinstance(space, _NESTED):
+        return sum(_size(part) for part in _parts(space))
+    return math.prod(space.shape or ())
 
 
 def _unstacked(given: Any) -> Iterable[Any]:

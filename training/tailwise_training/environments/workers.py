@@ -50,7 +50,8 @@ def _specs(like: Env) -> list[EnvSpec]:
     own, specs = like.unwrapped.spec, []
     for spec in gymnasium.registry.values():
         if isinstance(entry := spec.entry_point, str) and entry.startswith("__main__:"):
-            specs.append(replace(spec, entry_point=load_env_creator(entry)))
+            creator: Any = load_env_creator(entry)
+            specs.append(replace(spec, entry_point=creator))
         elif (own and spec.id == own.id) or getattr(entry, "__module__", "") == "__main__":
             specs.append(spec)
     return specs

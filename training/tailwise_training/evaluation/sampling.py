@@ -82,7 +82,7 @@ class Sampler:
     ) -> Sample:
         """One episode for each seed, or until so many episodes and steps are `enough`."""
         random = np.random.default_rng(seeds[0])
-        copies = 1 if self._envs.in_lockstep else self._envs.count
+        copies = 1 if self._envs.one_at_a_time else self._envs.count
         parts, forecasts, steps = [], [], 0
         for start in range(0, len(seeds), copies):
             wave = seeds[start : start + copies]
@@ -104,8 +104,11 @@ class Sampler:
             steps += games.steps
             if enough(start + len(wave), steps):
                 break
-        if self._shows_lockstep([totals for _, totals, *_ in parts], objective, scope, seeds[0]):
-            self._envs.in_lockstep = True
+        waves = [totals for _, totals, *_ in parts]
+        if copies > 1 and (
+            self._envs.one_at_a_time or self._shows_lockstep(waves, objective, scope, seeds[0])
+        ):
+            self._envs.one_at_a_time = True
             self._on_episodes(-sum(len(returns) for returns, *_ in parts))
             return self.sample(objective, scope, seeds, enough)
         returns, totals, weights, quantiles, played = map(np.concatenate, zip(*parts, strict=True))
@@ -123,11 +126,9 @@ class Sampler:
         if len(waves[0]) == 1 or any(np.ptp(totals) for totals in waves):
             return False
         if len(waves) == 1:
-            choose, discount = (
-                _Player(self.policy, objective, scope).choose,
-                self.description.discount,
-            )
-            again = play(choose, self._envs, [seed] * len(waves[0]), discount, self._most_steps)
+            player, seeds = _Player(self.policy, objective, scope), [seed] * len(waves[0])
+            discount = self.description.discount
+            again = play(player.choose, self._envs, seeds, discount, self._most_steps)
             waves = [*waves, again.totals]
         return len({totals[0] for totals in waves}) > 1
 
