@@ -21,7 +21,7 @@ from tailwise_training.checkpoints import (
     unfinished,
 )
 from tailwise_training.settings import GreedySettings
-from tests.environments import Ledger
+from tests.environments import Depot, Ledger
 from tests.training import opened
 
 SMALL = {"steps": 600, "envs": 4, "warmup": 100, "batch_size": 16, "hidden": 16, "atoms": 11}
@@ -190,3 +190,22 @@ def test_a_run_whose_masks_were_ignored_learns_again_under_them(tmp_path, name):
         # Door 2, and then the best open one. With no masks it was 6.
         assert (values * chances).sum(-1)[0, 2].item() == pytest.approx(3 + 8 / 3, abs=0.15)
         assert (training.loop.planning is not None) == training.settings.episode_risk
+
+
+def test_a_migration_keeps_true_images_and_a_present_checkpoint_is_never_migrated(tmp_path):
+    def masked():
+        (env := Depot()).action_masks = lambda: [0, 1, 1, 1, 1, 1, 1, 1, 1]
+        return env
+
+    with opened("c51", Depot, **SMALL) as first:
+        list(islice(first.rounds(), 5))
+        archive.write(tmp_path / "saved.zip", first.state())
+    state = archive.read(tmp_path / "saved.zip")
+    with opened("c51", masked, **SMALL) as resumed:
+        with pytest.raises(TailwiseError, match="changed its spaces, masks"):
+            resumed.restore(state)
+        del state["format_version"]
+        resumed.restore(state)
+    held = resumed.loop.replay.contents()
+    assert flat(held.tensors()[:5]) == flat(first.loop.replay.contents().tensors())
+    assert (held.mask == (torch.arange(24) >= 8)).all()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
 from tailwise import Mean, TailwiseError
@@ -62,6 +62,15 @@ def test_each_state_has_its_own_mask_however_it_is_told(told_by, ending):
             steps_of(*sources.pop(5 + list(AutoresetMode).index(AutoresetMode.SAME_STEP)))
     for source in sources:
         check_shutters(steps_of(*source))
+
+
+class AllShutters(VectorWrapper):
+    def action_masks(self):
+        return np.array(self.env.get_attr("open"))
+
+
+def test_a_vector_environment_may_give_all_its_masks_at_once():
+    check_shutters(steps_of(lambda: AllShutters(SyncVectorEnv([partial(Shutters, [])] * 3))))
 
 
 class ThreeRules(gymnasium.Env):

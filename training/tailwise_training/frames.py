@@ -56,7 +56,7 @@ class Frames:
             np.fromiter((numbers.setdefault(f, len(numbers)) for f in held[:rows].flat), np.int64)
             for held in self._held
         ]
-        return {"frames": Blobs(numbers), "places": places}
+        return {"frames": Blobs(numbers), "places": list(map(torch.from_numpy, places))}
 
     def restore(self, state: State) -> None:
         frames = np.array(state["frames"], object)

@@ -5,6 +5,8 @@ Format 1 took every large Box with three or four axes for an image, and knew of 
 """
 
 import logging
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -27,14 +29,14 @@ CERTAIN = 0.05
 PART_ROWS = 1024
 CPU = torch.device("cpu")
 
+# From observations to [rows, actions].
+MasksOf = Callable[[Tensor], Tensor]
+
 
 def was_misread(saved: State, envs: Copies) -> bool:
     """`saved` is the state of a loop."""
     space = envs.observation_space
-    if _old_images(space) != images_in(space):
-        return True
-    masks = saved["collector"]["masks"]
-    return envs.mask_columns is not None or (envs.masked and masks is None)
+    return _old_images(space) != images_in(space) or _lacks_masks(saved, envs)
 
 
 def migrate(saved: State, loop: Loop, collector: Collector, settings: Settings) -> None:
@@ -43,16 +45,21 @@ def migrate(saved: State, loop: Loop, collector: Collector, settings: Settings) 
         "image. Its networks now learn again from the saved replay."
     )
     envs, observed = collector.envs, collector.translator.observed
-    held = _oldest_first(saved["replay"], observed)
-    episodes = saved["collector"]
-    if envs.masked and (envs.mask_columns or held.mask is None):
-        held = _with_masks(held, envs, settings)
+    episodes, count = saved["collector"], len(saved["replay"]["columns"][0])
+    parts = _oldest_first(saved["replay"], observed)
+    if _lacks_masks(saved, envs):
+        masks_of = _mask_reader(envs) if envs.mask_columns else _mask_guesser(envs, settings, count)
+        parts = (_with_masks(part, masks_of) for part in parts)
         # They may hold forbidden actions, so they are not played again.
         episodes = episodes | {"beginnings": [], "actions": torch.empty(0), "masks": None}
-    replay = Replay(len(held.reward), held, CPU, images_in(observed))
-    for part in held.split(envs.count if replay.images else len(held.reward)):
+    replay = Replay(count, first := next(parts), CPU, images_in(observed))
+    for part in chain([first], parts):
         replay.add(part)
     loop.relearn(saved | {"replay": replay.state(), "collector": episodes})
+
+
+def _lacks_masks(saved: State, envs: Copies) -> bool:
+    return envs.mask_columns is not None or (envs.masked and saved["collector"]["masks"] is None)
 
 
 def _old_images(space: Space) -> list[Image]:
@@ -63,43 +70,49 @@ def _old_images(space: Space) -> list[Image]:
     ]
 
 
-def _oldest_first(saved: State, observed: Space) -> Transitions:
+def _oldest_first(saved: State, observed: Space) -> Iterator[Transitions]:
+    """In parts, since images take many times their stored room as floats."""
     columns, whole = Transitions(*saved["columns"]), torch.empty(0, observed.size)
     count = len(columns.reward)
     like = columns._replace(observation=whole, next_observation=whole)
     (replay := Replay(count, like, CPU, _old_images(observed))).restore(saved)
-    return replay.select((torch.arange(count) + saved["added"]) % count)
+    return map(replay.select, ((torch.arange(count) + saved["added"]) % count).split(PART_ROWS))
 
 
-def _with_masks(held: Transitions, envs: Copies, settings: Settings) -> Transitions:
-    sides, space = (held.observation, held.next_observation), envs.action_space
+def _with_masks(part: Transitions, masks_of: MasksOf) -> Transitions:
+    def narrowed(observations: Tensor, stored: Tensor | None) -> Tensor:
+        masks = masks_of(observations) if stored is None else masks_of(observations) & stored
+        return masks | ~masks.any(1, keepdim=True)
+
+    after = narrowed(part.next_observation, part.next_mask)
+    return part._replace(mask=narrowed(part.observation, part.mask), next_mask=after)
+
+
+def _mask_reader(envs: Copies) -> MasksOf:
+    space, columns = envs.action_space, envs.mask_columns
     assert not isinstance(space, Box)
-    if envs.mask_columns:
-        flags = (side[:, envs.mask_columns].numpy() > 0 for side in sides)
-        masks = [torch.from_numpy(space.allowed_by(each)) for each in flags]
-    else:
-        masks = _estimated_masks(sides, envs, settings)
-    if held.mask is not None and held.next_mask is not None:
-        masks = [masks[0] & held.mask, masks[1] & held.next_mask]
-    before, after = (mask | ~mask.any(1, keepdim=True) for mask in masks)
-    return held._replace(mask=before, next_mask=after)
+    return lambda rows: torch.from_numpy(space.allowed_by(rows[:, columns].numpy() > 0))
 
 
-def _estimated_masks(sides: tuple[Tensor, ...], envs: Copies, settings: Settings) -> list[Tensor]:
+def _mask_guesser(envs: Copies, settings: Settings, held: int) -> MasksOf:
     """What `action_masks()` gave was never stored, so it is learnt from fresh random play."""
     collector, wanderer = Collector(envs, settings), Wanderer(envs.action_space, settings)
 
     def step() -> Transitions:
         return collector.step(wanderer.mix(None, collector.masks, collector.ages, 0)).learnable()
 
-    observed, steps = collector.translator.observed, min(PROBING_STEPS, len(sides[0]))
+    observed, steps = collector.translator.observed, min(PROBING_STEPS, held)
     fresh = Replay(steps, first := step(), CPU, images_in(observed))
     fresh.add(first)
     while collector.steps < steps:
         fresh.add(step())
     network = learn_usual_masks(observed, fresh, settings)
     assert network is not None
-    with torch.no_grad():
-        chances = (torch.cat([network(p)[0] for p in side.split(PART_ROWS)]) for side in sides)
+
+    @torch.no_grad()
+    def guess(rows: Tensor) -> Tensor:
+        chances: Tensor = network(rows)[0]
         # Drawn, since the observation may not show what decides a mask.
-        return [own > torch.rand_like(own).clamp(CERTAIN, 1 - CERTAIN) for own in chances]
+        return chances > torch.rand_like(chances).clamp(CERTAIN, 1 - CERTAIN)
+
+    return guess
