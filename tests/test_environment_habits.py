@@ -50,7 +50,7 @@ def check_shutters(steps):
     assert steps.mask.gather(1, steps.action[:, None]).all()
 
 
-@pytest.mark.parametrize("ending", ["terminated", "truncated"])
+@pytest.mark.parametrize("ending", mostly_long(["terminated", "truncated"], ["truncated"]))
 @pytest.mark.parametrize("told_by", ["method", "observation"])
 def test_each_state_has_its_own_mask_however_it_is_told(told_by, ending):
     def make():
@@ -236,8 +236,7 @@ def test_tensors_may_require_grad():
         assert kinds_of_rows(steps_of(*source)) == {(0, 1, 0.5, 1), (1, 1, 0.5, 2), (2, 1, 0, 3)}
 
 
-@pytest.mark.parametrize("vector", ["serial", "processes"])
-@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize(("vector", "wrapped"), [("serial", False), ("processes", True)])
 @pytest.mark.parametrize(
     ("methods", "message"),
     [

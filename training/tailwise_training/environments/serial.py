@@ -25,6 +25,7 @@ class SerialCopies(Copies):
         self.members = [*self._inner]
         self.envs = self._adapters = [Adapter(env, horizon) for env in envs]
         self._beginnings: list[Any] = [None] * len(envs)
+        self._row_shape = (self.observation_space.size,)
         self._field = f"{name}'s observation"
 
     def reset(self, seeds: Sequence[int]) -> Seen:
@@ -100,6 +101,10 @@ class SerialCopies(Copies):
 
     def _numbers(self, observation: Any) -> NDArray[Any]:
         space = self.observation_space
+        # The usual case, for which the general checks would cost as much as a light step.
+        usual = type(observation) is np.ndarray and observation.shape == self._row_shape
+        if usual and observation.dtype.kind == "f":
+            return np.asarray(observation, self._dtype)
         try:
             return flattened(observation, space, self._field, self._dtype).ravel()
         except (InvalidArgument, RuntimeError):  # The second is torch's, if it requires grad.

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import traceback
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -36,6 +37,8 @@ def in_processes(
         # They ignore SIGTERM, so Python would wait for them without end as it exits.
         for worker in set(multiprocessing.active_children()) - others:
             worker.kill()
+        # Freed now, the half-made environment closes its pipes. At exit it fails to, noisily.
+        traceback.clear_frames(error.__traceback__)
         if not isinstance(error, EOFError | ConnectionError):
             raise
         raise FailedPrecondition(
