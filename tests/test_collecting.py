@@ -185,11 +185,13 @@ def test_a_function_that_would_mislead_training_is_refused(make, given, message)
 
 
 def test_another_name_for_a_models_environment_keeps_its_arguments_and_imports_nothing_else():
-    about = load(ROOT / "models" / "route").describe()
+    policy = load(ROOT / "models" / "route")
 
     def rebuilt(source, other):
         update = {"environment": source.id, "recipe": source.recipe}
-        return Source.recorded(about.model_copy(update=update), other)
+        origin = policy.manifest.origin.model_copy(update=update)
+        policy.manifest = policy.manifest.model_copy(update={"origin": origin})
+        return Source.of(policy, other)
 
     bound = Source.given(partial(Steady, ending="never"), {}, None)
     assert (

@@ -254,3 +254,9 @@ def test_the_old_gym_api_is_named(methods, message, wrapped, vector, recwarn):
     with pytest.raises(InvalidArgument, match=f"old gym API: {message}"):
         steps_of(make, vector)
     assert not [warning for warning in recwarn if "Traceback" in str(warning.message)]
+
+
+def test_a_class_of_the_old_gym_package_is_named():
+    old = type("Own", (type("Env", (), {"__module__": "gym.core"}),), {})
+    with pytest.raises(InvalidArgument, match=r"old gym API\. Make it a subclass"):
+        steps_of(old, "serial")

@@ -6,20 +6,25 @@ import shutil
 from base64 import b64decode
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from benchmarks.processes import ROOT
+from gymnasium.wrappers import TransformObservation
 from mlflow.artifacts import load_text
 from scipy import stats
 
 from tailwise import ChanceAbove, CVaR, Distribution, Mean, MeanVariance, VaR, load
 from tailwise.bundle import Bundle
 from tailwise.registry import Registry
-from tailwise_training.environments import open_envs
+from tailwise_training.environments import Source, open_envs
 from tailwise_training.evaluation import charts, statistics
+from tailwise_training.evaluation.play import play
 from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.evaluation.sampling import Sample
 from tailwise_training.evaluation.summary import summarise
+from tailwise_training.tasks.staged import Outcome
+from tailwise_training.tasks.tabular import TabularEnv, TabularTask
 
 GAME = "tests.environments:TableGame-v0"
 
@@ -97,6 +102,25 @@ def test_realised_scores_stand_beside_the_forecast_and_the_neutral_policy(evalua
     assert (careful["scope"], own["forecast"]) == ("decision", None)
     assert (own["realised"]["value"], own["neutral"], own["gain"]["low"]) == (1, -10, 11)
     assert result["notes"] == []
+
+
+def test_rewards_that_cancel_are_not_above_zero():
+    task = TabularTask(3, 1, 3, lambda step, *_: [Outcome(1, [0.1, 0.2, -0.3][step])])
+    with open_envs(Source.given(lambda: TabularEnv(task), {}, None), 2) as envs:
+        games = play(lambda turn: 0 * turn.rows, envs, [0, 1], discount=1)
+    assert games.returns.tolist() == [0, 0]
+
+
+def far_game():
+    return TransformObservation(
+        gymnasium.make(GAME), lambda seen: seen + np.float32([0, 500]), None
+    )
+
+
+def test_a_model_is_played_far_outside_its_range_with_a_note(evaluate, server):
+    env = f"{__name__}:far_game"
+    assert "100% of the episodes began outside" in evaluate(env=env)["notes"][0]
+    assert "too far out" in evaluate("--server", server.address, model="table", env=env)
 
 
 def test_a_wrong_forecast_and_too_few_episodes_are_said_aloud(evaluate):

@@ -114,6 +114,7 @@ def test_other_clients_send_the_parts_in_order_with_pixels_as_bytes_or_floats(se
     assert (
         "pixels in shape (8, 9, 2)" in cli("describe", "depot", "--server", server.address).stdout
     )
+    assert "convolutional for ['camera'], dense for" in cli("describe", models / "depot").stdout
     frame = pandas.DataFrame([observation])
     assert Decider(models / "depot").predict(frame)["action"][0] == right.tolist()
 

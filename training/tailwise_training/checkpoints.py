@@ -18,7 +18,8 @@ from tailwise_training.config import Given, flag_name
 from tailwise_training.kinds import SETTINGS
 from tailwise_training.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_FORMATS = (1, 2)
 # The wait between checkpoints is a quarter of the run so far, within these seconds.
 SOONEST, LATEST = 10.0, 300.0
 # It is also at least this many times what the last one took to write.
@@ -47,9 +48,10 @@ class Checkpoint:
     @classmethod
     def open(cls, path: Path) -> "Checkpoint":
         with _undamaged(path):
-            if (found := archive.read(path, "format_version")["format_version"]) != FORMAT_VERSION:
+            found = archive.read(path, "format_version")["format_version"]
+            if found not in READABLE_FORMATS:
                 raise FailedPrecondition(
-                    f"{path} has checkpoint format {found}, and this release reads "
+                    f"{path} has checkpoint format {found}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade Tailwise."
                 )
             return cls(path, Header(**archive.read(path, "header")["header"]))

@@ -31,6 +31,7 @@ from tailwise.runtime import (
 from tailwise.spaces import ActionSpace, Box, Space
 from tailwise_training.branching import skip_when_unchosen
 from tailwise_training.environments.spaces import as_seen
+from tailwise_training.images import torso_text
 from tailwise_training.planning.served import ServedPlan
 
 CHECKED_BATCH_SIZES = (1, 2, 7, 256)
@@ -77,6 +78,7 @@ def export(
         examples=tuple(Example(**fields) for fields in _examples(rows, values, probabilities)),
         plan=about_plan,
         masked=masks is not None,
+        torso=torso_text(observation_space),
         declared_bounds=declared_bounds(observation_space),
         visited=visited_values(observation_space, seen.cpu().numpy()),
     )

@@ -11,6 +11,7 @@ import torch
 from tailwise.bundle import Bundle
 from tailwise.errors import InvalidArgument
 from tailwise.heap import keep_freed_blocks
+from tailwise.redaction import redacted
 from tailwise_training import migration
 from tailwise_training.agents import Agent
 from tailwise_training.agents.assembly import assemble
@@ -111,7 +112,9 @@ class Training:
         envs, saved = self.collector.envs, state["loop"]
         misread = "format_version" not in state and migration.was_misread(saved, envs)
         # Masks that were ignored are no change of the environment's.
-        if state["form"] not in (self._form(envs.masked), self._form(envs.masked and not misread)):
+        forms = self._form(envs.masked), self._form(envs.masked and not misread)
+        # Format 1 held the arguments' secrets.
+        if redacted(state["form"]) not in forms:
             raise InvalidArgument(
                 f"--resume: {self.origin.environment} has changed its spaces, masks, copies "
                 "or arguments since the checkpoint. Undo that, or leave out --resume to begin anew."

@@ -20,7 +20,7 @@ from tailwise.interface import Policy
 from tailwise.policy import LocalPolicy
 from tailwise.recipes import Arguments, Recipe, Wrapper
 from tailwise.redaction import VARIABLE
-from tailwise_training.environments import suites
+from tailwise_training.environments import old_api, suites
 from tailwise_training.environments.arguments import revealed
 from tailwise_training.environments.blame import blame
 from tailwise_training.environments.wrapping import (
@@ -120,6 +120,7 @@ class Source:
             # The checker mostly warns, and what matters of it is checked at every step here.
             env = gymnasium.make(self.id, **{"disable_env_checker": True} | args)
         if not isinstance(env, gymnasium.Env | VectorEnv):
+            old_api.check_class(env)
             raise InvalidArgument(f"{self.id} gave {env!r:.80}, which is no Gymnasium environment")
         for wrapper in self.recipe.wrappers:
             env = wrapped(env, wrapper)

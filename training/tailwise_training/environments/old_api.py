@@ -10,6 +10,11 @@ _OLD = "it is written for the old gym API"
 _GUIDE = "See https://gymnasium.farama.org/introduction/migration_guide/"
 
 
+def check_class(env: object) -> None:
+    if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
+        raise gymnasium.error.Error(f"{_OLD}. Make it a subclass of `gymnasium.Env`. {_GUIDE}")
+
+
 def check_step(error: ValueError) -> None:
     """By its text, since a wrapper such as TimeLimit may be the first to unpack a step."""
     if "(expected 5, got 4)" in str(error):

@@ -11,6 +11,7 @@ from tailwise.decisions import Doubles
 from tailwise.errors import TailwiseError
 from tailwise.inputs import LARGEST_REWARD
 from tailwise_training.environments import Copies, Seen
+from tailwise_training.evaluation.statistics import SUM_ROUNDING
 
 # For an environment with no time limit of its own: at least, and at most.
 MOST_STEPS = 1000, 10_000
@@ -65,6 +66,7 @@ def _played(
     most_steps: float,
 ) -> Games:
     returns, totals, steps, cut = np.zeros(len(seeds)), np.zeros(len(seeds)), 0, []
+    gross = np.zeros(len(seeds))
     turn = Turn(0, np.arange(len(seeds)), envs.reset(seeds), np.zeros(len(seeds)))
     while len(rows := turn.rows):
         seen, rewards, terminated, truncated = envs.step(choose(turn), rows)
@@ -75,10 +77,13 @@ def _played(
             )
         returns[rows] += discount**turn.step * rewards
         totals[rows] += rewards
+        gross[rows] += np.abs(discount**turn.step * rewards)
         steps += len(rows)
         turn = Turn(turn.step + 1, rows, seen, rewards)
         stopped = (truncated | (turn.step >= most_steps)) & ~terminated
         if stopped.any():
             cut.append(turn.where(stopped))
         turn = turn.where(~(stopped | terminated))
+    # 0.1 + 0.2 − 0.3 is not above 0. An objective forgives rounding only in proportion to a value.
+    returns[np.abs(returns) <= SUM_ROUNDING * gross] = 0
     return Games(returns, totals, steps, cut)

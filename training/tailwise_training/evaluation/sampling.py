@@ -1,7 +1,7 @@
 """Fresh episodes of a served policy, for one objective."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tailwise.decisions import Decisions, Distribution, Doubles, EpisodeStep
 from tailwise.interface import Policy
-from tailwise.masks import allows_any
+from tailwise.masks import Mask, allows_any
 from tailwise.objectives import Mean, Objective
 from tailwise.results import Scope
 from tailwise.spaces import Box
@@ -34,6 +34,8 @@ class Sample:
     ranks: Doubles
     # Discounted, and only as far as played.
     played: Doubles
+    # Whether each episode began outside the trained range.
+    extrapolated: Mask = field(default_factory=lambda: np.zeros(0, np.bool_))
 
     def joined(self, other: "Sample") -> "Sample":
         both = self, other
@@ -98,7 +100,8 @@ class Sampler:
                 )
             values, probabilities = player.first.values, player.first.probabilities
             quantiles = ranks(values, probabilities, games.returns, random)
-            parts.append((games.returns, games.totals, weights, quantiles, played))
+            marks = player.first.extrapolated
+            parts.append((games.returns, games.totals, weights, quantiles, played, marks))
             forecasts.append(_merged(values, probabilities))
             self._on_episodes(len(wave))
             steps += games.steps
@@ -111,9 +114,8 @@ class Sampler:
             self._envs.one_at_a_time = True
             self._on_episodes(-sum(len(returns) for returns, *_ in parts))
             return self.sample(objective, scope, seeds, enough)
-        returns, totals, weights, quantiles, played = map(np.concatenate, zip(*parts, strict=True))
-        forecast = _mixture(forecasts)
-        return Sample(objective, scope, returns, totals, weights, forecast, quantiles, played)
+        returns, totals, weights, *rest = map(np.concatenate, zip(*parts, strict=True))
+        return Sample(objective, scope, returns, totals, weights, _mixture(forecasts), *rest)
 
     def _shows_lockstep(
         self, waves: list[Doubles], objective: Objective, scope: Scope, seed: int

@@ -18,6 +18,8 @@ WRONG_CHANCE_BY = 0.03
 # Where returns hardly vary, this share of their size stands in for their deviation.
 LEAST_SPREAD = 1e-4
 MOSTLY_UNPLAYED = 0.5
+# A few fresh starts lie just outside any range that was sampled.
+OFTEN_EXTRAPOLATED = 0.1
 
 
 def summarise(
@@ -27,6 +29,11 @@ def summarise(
     neutral, level = samples[0], common_level(samples)
     trials = tuple(_trial(sample, neutral, level) for sample in samples)
     notes = [*_too_few(trials, len(neutral.returns)), *_time_limits(samples)]
+    if (share := neutral.extrapolated.sum() / len(neutral.returns)) > OFTEN_EXTRAPOLATED:
+        notes.append(
+            f"{share:.0%} of the episodes began outside the range that training saw, so their "
+            "forecasts are extrapolated. A server refuses a start that is far outside it."
+        )
     spread = _spread(neutral)
     if spread > neutral.returns.std():
         notes.append(
