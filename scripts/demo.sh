@@ -6,7 +6,7 @@ mkdir -p .demo
 cd .demo
 # The demo moves aliases, so it must never reach a real registry.
 export MLFLOW_TRACKING_URI=sqlite:///mlflow.db
-unset MLFLOW_REGISTRY_URI "${!TAILWISE_@}"
+unset MLFLOW_REGISTRY_URI MLFLOW_EXPERIMENT_NAME MLFLOW_EXPERIMENT_ID "${!TAILWISE_@}"
 
 show() {
   printf '\n$ %s\n' "$*" >&2

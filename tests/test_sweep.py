@@ -14,12 +14,13 @@ from types import SimpleNamespace
 import pytest
 from benchmarks.processes import ROOT, TAILWISE
 
-from tailwise import load
+from tailwise import Unavailable, load
 from tailwise.registry import Registry
 from tailwise_training.sweep import trial
 from tailwise_training.sweep.command import sweep
 from tailwise_training.sweep.search import candidates, seeds_of
 from tailwise_training.sweep.trial import Contest, run_trial
+from tests.test_training_command import break_artifacts_at_first_bundle
 
 TINY = {
     "steps": 800,
@@ -83,7 +84,7 @@ def test_trials_are_nested_ranked_and_resumed_and_only_the_winner_is_registered(
     """The first candidate hardly learns, and the last diverges."""
 
     # The first bundle meets an outage, which ends while its trial waits.
-    Path("mlartifacts").write_text("a file where MLflow wants a folder")
+    break_artifacts_at_first_bundle(monkeypatch)
     monkeypatch.setattr(
         trial,
         "time",
@@ -124,6 +125,15 @@ def test_trials_are_nested_ranked_and_resumed_and_only_the_winner_is_registered(
     assert [version.run_id for version in Registry().versions("game")] == [best.run_id]
     assert load(ranking.path).act([0, 0], "cvar:0.25").action == 0
     assert "--learning-rate 0.01" in ranking.summary()
+
+
+@pytest.mark.usefixtures("prepared", "cli")
+def test_an_artifact_store_that_cannot_be_written_is_found_before_any_trial():
+    Path("mlartifacts").write_text("a file where MLflow wants a folder")
+    terms = {"name": "game", "objective": "mean", "episodes": 100, "discounted": True}
+    contest = Contest(agent="c51", env_id=GAME, **terms)
+    with pytest.raises(Unavailable, match="cannot write the artifacts at file:"):
+        sweep(contest, TINY, [{}], [3], None, lambda *_: pytest.fail("the trials began"))
 
 
 def isolated(script, folder):

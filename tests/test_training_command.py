@@ -1,6 +1,7 @@
 """`tailwise train` and `promote`, against real MLflow."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,7 +15,10 @@ from benchmarks.processes import TAILWISE, MlflowServer, eventually, serving
 from tailwise import Client, InvalidArgument, NotFound, load
 from tailwise.registry import Registry
 from tailwise_training import archive, make_env, train
+from tailwise_training.pipeline import check_free
+from tailwise_training.tracking import TrackedRun
 from tests import environments
+from tests.production.bundles import TABLE, register
 
 QUICK = ["--steps=600", "--envs=4", "--device=cpu", "--no-episode-risk", "--evaluations=0"]
 TINY = ["train", "c51", "tailwise/SecondChance-v0", *QUICK, "--gamma", "1", "--name", "tiny"]
@@ -29,6 +33,19 @@ def only_run():
 def saved_steps():
     paths = Path("tailwise-checkpoints").glob("*/*.zip")
     return max((archive.read(path)["progress"].get("steps", 0) for path in paths), default=0)
+
+
+def break_artifacts_at_first_bundle(monkeypatch):
+    """Until the file `mlartifacts` is removed."""
+    log_bundle = TrackedRun.log_bundle
+
+    def after_breaking(run, bundle):
+        monkeypatch.setattr(TrackedRun, "log_bundle", log_bundle)
+        shutil.rmtree("mlartifacts")
+        Path("mlartifacts").write_text("a file where MLflow wants a folder")
+        log_bundle(run, bundle)
+
+    monkeypatch.setattr(TrackedRun, "log_bundle", after_breaking)
 
 
 def test_train_register_promote_and_serve(cli, tmp_path, monkeypatch):
@@ -158,6 +175,28 @@ def test_a_folder_from_another_registry_is_not_overwritten(cli):
     assert "models/tiny/1 comes from another registry" in cli(*TINY, "--out", "models").stderr
 
 
+@pytest.mark.usefixtures("prepared", "cli")
+@pytest.mark.parametrize("by_0_5_0", [False, True])
+def test_a_folder_may_hold_versions_that_were_deleted_from_its_registry(by_0_5_0):
+    registry, out = Registry(), Path("models")
+    for _ in range(3):
+        TABLE.write(out / "tiny" / register(registry, "tiny", TABLE))
+    if by_0_5_0:
+        registry.client.delete_registered_model_tag("tiny", "tailwise.last_version")
+    (foreign := out / "tiny" / "4").mkdir()
+    with pytest.raises(InvalidArgument, match="tiny/4 comes from another registry"):
+        check_free(registry, "tiny", out)
+    foreign.rmdir()
+    for version in "321":
+        registry.client.delete_model_version("tiny", version)
+        check_free(registry, "tiny", out)
+    assert register(registry, "tiny", TABLE) == "4"
+    # Only now does MLflow count from 1 again.
+    registry.client.delete_registered_model("tiny")
+    with pytest.raises(InvalidArgument, match="would number the new model 1"):
+        check_free(registry, "tiny", out)
+
+
 @pytest.mark.usefixtures("prepared")
 def test_a_model_whose_evaluation_fails_is_kept(cli, caplog):
     result = cli("train", "c51", "tests.environments:Raising-v0", *QUICK, "--steps", "320")
@@ -167,12 +206,17 @@ def test_a_model_whose_evaluation_fails_is_kept(cli, caplog):
 
 
 @pytest.mark.usefixtures("prepared")
-def test_a_model_that_cannot_be_registered_is_kept(cli):
-    Path("mlartifacts").write_text("a file where MLflow wants a folder")
-    assert "trained but not registered" in cli(*TINY).stderr
+def test_a_model_that_cannot_be_registered_is_kept_and_resumed_in_a_copy_of_its_folder(
+    cli, tmp_path, tmp_path_factory, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        break_artifacts_at_first_bundle(patch)
+        assert "trained but not registered" in cli(*TINY).stderr
     kept = load(next(Path().glob("unregistered-*")))
     Path("mlartifacts").unlink()
+    monkeypatch.chdir(shutil.copytree(tmp_path, tmp_path_factory.mktemp("other") / "copy"))
     assert "Registered models:/tiny/1" in cli(*TINY, "--resume").stdout
+    assert not (tmp_path / "mlartifacts").exists()
     assert load("models:/tiny/1").manifest == kept.manifest
     assert (only_run().info.status, only_run().data.tags.get("tailwise.failure")) == (
         "FINISHED",

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from tailwise.bundle import Bundle
-from tailwise.errors import BadBundle, TailwiseError, Unavailable
-from tailwise.redaction import without_secrets
+from tailwise.errors import BadBundle, TailwiseError
 from tailwise.registry import Registry
 from tailwise_training.archive import Blobs, State
 from tailwise_training.checkpoints import Checkpoint, Header
@@ -144,10 +143,4 @@ class Job:
         return f"The model is trained but not registered. Serve it from {folder}."
 
     def log_bundle(self) -> None:
-        bundle = self.bundle()
-        try:
-            self.run.log_bundle(bundle)
-        except TailwiseError:
-            raise
-        except Exception as error:  # Each artifact store's library raises its own kinds.
-            raise Unavailable(f"cannot store the bundle: {without_secrets(str(error))}") from None
+        self.run.log_bundle(self.bundle())

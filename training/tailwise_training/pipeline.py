@@ -12,7 +12,7 @@ from tailwise import tables
 from tailwise.bundle import Bundle
 from tailwise.errors import InvalidArgument, TailwiseError
 from tailwise.folders import version_folders
-from tailwise.names import Reference, check_name
+from tailwise.names import check_name
 from tailwise.registry import Registry
 from tailwise.results import Evaluation
 from tailwise_training.checkpoints import resumed_settings, unfinished
@@ -108,16 +108,16 @@ def written(bundle: Bundle, name: str, version: str, out: Path | None) -> Path |
 
 
 def check_free(registry: Registry, name: str, out: Path | None) -> None:
-    """Refuse now, not after training, a folder that cannot take the next version."""
+    """Refuse now, not after training, a registry or a folder that cannot take a version."""
+    coming = registry.next_version(name)
     if out is None:
         return
-    folder, latest = out / name, registry.find(Reference(name, None, None))
-    coming = int(latest.version) + 1 if latest else 1
+    folder = out / name
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InvalidArgument(f"--out: {nearest} is not a folder that can be written to")
     for taken in version_folders(folder) if folder.exists() else []:
-        if int(taken.name) >= coming:
+        if coming and int(taken.name) >= coming:
             raise InvalidArgument(
                 f"--out: {taken} comes from another registry, and this one would number the new "
                 f"model {coming}. Choose another --name or --out, or move that folder away."
