@@ -12,6 +12,7 @@ from tailwise.policy import LocalPolicy
 from tailwise.probing import probe
 from tailwise.promotion import records
 from tailwise.promotion.evidence import Evidence, Findings, Terms
+from tailwise.promotion.lock import locked
 from tailwise.registry import Registry
 from tailwise.sources import open_registered
 
@@ -49,8 +50,6 @@ def promote(
         if not force:
             raise
         findings = Findings(faults=(f"The gate could not run: {error}"[:1000],))
-    if _holder(registry, name, alias) != holder:
-        raise FailedPrecondition(f"{name}@{alias} was moved while the gate ran. Run it again.")
     evidence = Evidence(
         alias=alias,
         outcome="forced" if force else "refused" if findings.faults else "passed",
@@ -58,9 +57,13 @@ def promote(
         terms=terms,
         findings=findings,
     )
-    records.record(registry, name, version, evidence)
-    if evidence.outcome != "refused":
-        records.move(registry, name, alias, [*records.holders(registry, name, alias), version])
+    with locked(registry, name) as confirm:
+        if _holder(registry, name, alias) != holder:
+            raise FailedPrecondition(f"{name}@{alias} was moved while the gate ran. Run it again.")
+        records.record(registry, name, version, evidence)
+        if evidence.outcome != "refused":
+            confirm()
+            records.advance(registry, name, alias, version)
     return Move(name, version, alias, holder, evidence)
 
 
@@ -82,11 +85,17 @@ def roll_back(registry: Registry, name: str, alias: str) -> Move:
             f"running servers would refuse {name}/{version}, and go on with {holder}: {faults}. "
             f"Run `tailwise promote {name}/{version} --alias {alias} --force`, and restart them."
         )
-    history = records.holders(registry, name, alias)
-    records.move(registry, name, alias, history[: len(history) - history[::-1].index(version)])
     evidence = Evidence(alias=alias, outcome="rolled back", other_version=version)
-    if holder:
-        records.record(registry, name, holder, evidence)
+    with locked(registry, name) as confirm:
+        now = _holder(registry, name, alias)
+        if (now, _last(registry, name, alias, now)) != (holder, version):
+            raise FailedPrecondition(
+                f"{name}@{alias} was moved while the rollback ran. See `tailwise models {name}`."
+            )
+        confirm()
+        records.retreat(registry, name, alias, version)
+        if holder:
+            records.record(registry, name, holder, evidence)
     return Move(name, version, alias, holder, evidence)
 
 

@@ -63,13 +63,33 @@ def holders(registry: Registry, name: str, alias: str) -> list[str]:
     return known if known[-1:] == present else known + present
 
 
-def move(registry: Registry, name: str, alias: str, history: list[str]) -> None:
-    """Give the alias to the last of `history`."""
+def advance(registry: Registry, name: str, alias: str, version: str) -> None:
+    """Give the alias to a new holder.
+
+    Here and in `retreat`, a crash after any write leaves `holders` with a true history.
+    """
+    # The present holder is not on record yet, if the alias was moved there by hand.
+    _keep(registry, name, alias, history := holders(registry, name, alias))
+    _point(registry, name, alias, version)
+    _keep(registry, name, alias, [*history, version])
+
+
+def retreat(registry: Registry, name: str, alias: str, version: str) -> None:
+    """Give the alias back to an earlier holder, and forget those since."""
+    history = holders(registry, name, alias)
+    _keep(registry, name, alias, history[: len(history) - history[::-1].index(version)])
+    _point(registry, name, alias, version)
+
+
+def _keep(registry: Registry, name: str, alias: str, history: list[str]) -> None:
     text = _Holders(versions=history[-MOST_HOLDERS:]).model_dump_json()
     with registry.explained():
-        # In this order, a failure between the two looks like a move by hand.
-        registry.client.set_registered_model_alias(name, alias, history[-1])
         registry.client.set_registered_model_tag(name, HOLDERS + alias, text)
+
+
+def _point(registry: Registry, name: str, alias: str, version: str) -> None:
+    with registry.explained():
+        registry.client.set_registered_model_alias(name, alias, version)
 
 
 def _parsed(kind: type[Record], tags: Mapping[str, str], key: str) -> Record:
