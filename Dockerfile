@@ -8,19 +8,22 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY serving serving
 COPY training training
+# Drivers for the registry's stores, with commas between: s3, gcs, azure and postgres.
+ARG EXTRAS=
+ENV EXTRAS=${EXTRAS}
 
 FROM source AS build-cpu
-RUN pip install .
+RUN pip install --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
 # The two onnxruntime packages share their files, so both go before the GPU one comes back.
 FROM source AS build-gpu
-RUN pip install ".[gpu]" \
+RUN pip install --constraint constraints.txt ".[gpu${EXTRAS:+,$EXTRAS}]" \
  && pinned=$(pip freeze | grep '^onnxruntime-gpu==') \
  && pip uninstall --yes onnxruntime onnxruntime-gpu \
  && pip install --no-deps "$pinned"
 
 FROM source AS build-train
-RUN pip install --constraint constraints.txt ".[train]"
+RUN pip install --constraint constraints.txt ".[train${EXTRAS:+,$EXTRAS}]"
 
 # It writes only to its volumes, so the root file system may be read-only.
 FROM ${BASE} AS runtime
@@ -42,8 +45,9 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
   CMD tailwise health --no-tls --server "127.0.0.1:$TAILWISE_HEALTH_PORT"
 CMD ["serve"]
 
-FROM ${BASE} AS build-mlflow
-RUN python3 -m venv /opt/tailwise && /opt/tailwise/bin/pip install --no-cache-dir "mlflow>=3.19,<4"
+# constraints.txt pins MLflow, so that a rebuild never migrates the database on its volume.
+FROM build-cpu AS build-mlflow
+RUN pip install --constraint constraints.txt mlflow
 
 FROM runtime AS mlflow
 COPY --from=build-mlflow /opt/tailwise /opt/tailwise

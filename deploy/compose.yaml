@@ -7,10 +7,15 @@ x-confined: &confined
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+x-image: &image
+  context: ..
+  args:
+    EXTRAS: ${EXTRAS:-}
+
 services:
   mlflow:
     <<: *confined
-    build: {context: .., target: mlflow}
+    build: {<<: *image, target: mlflow}
     # It has no authentication, and whoever reaches it can move an alias.
     ports: ["127.0.0.1:5000:5000"]
     volumes: ["registry:/data"]
@@ -18,7 +23,7 @@ services:
 
   server:
     <<: *confined
-    build: {context: .., target: cpu}
+    build: {<<: *image, target: cpu}
     environment:
       MLFLOW_TRACKING_URI: http://mlflow:5000
       TAILWISE_MODELS: ${TAILWISE_MODELS:-/models}
@@ -37,7 +42,7 @@ services:
   tailwise:
     <<: *confined
     profiles: [tools]
-    build: {context: .., target: train}
+    build: {<<: *image, target: train}
     environment:
       MLFLOW_TRACKING_URI: http://mlflow:5000
     volumes: ["work:/data"]

@@ -19,8 +19,9 @@ fi
 certificates=/etc/ssl/certs/ca-certificates.crt
 for target in "${@:-cpu}"; do
   # shellcheck disable=SC2086
-  buildah bud --format docker --build-arg "BASE=$base" --target "$target" \
-    --tag "localhost/tailwise-$target" --volume "$certificates:$certificates:ro" ${BUILD_OPTIONS:-} .
+  buildah bud --format docker --build-arg "BASE=$base" --build-arg "EXTRAS=${EXTRAS:-}" \
+    --target "$target" --tag "localhost/tailwise-$target" \
+    --volume "$certificates:$certificates:ro" ${BUILD_OPTIONS:-} .
 done
 
 # In a network of its own, with loopback alone.

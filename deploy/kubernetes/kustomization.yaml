@@ -12,5 +12,6 @@ images:
 configMapGenerator:
   - name: tailwise
     literals:
-      - MLFLOW_TRACKING_URI=http://mlflow:5000
+      # By default MLflow answers to this full name of its Service, but not to `mlflow`.
+      - MLFLOW_TRACKING_URI=http://mlflow.default.svc.cluster.local:5000
       - TAILWISE_MODELS=models:/stock@champion

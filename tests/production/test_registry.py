@@ -1,6 +1,7 @@
 """Aliases in a real MLflow server are followed, whatever becomes of it."""
 
 import json
+import re
 import signal
 import statistics
 import time
@@ -11,7 +12,8 @@ import mlflow.pyfunc
 import numpy as np
 import pandas
 import pytest
-from benchmarks.processes import eventually, serving
+import requests
+from benchmarks.processes import ROOT, eventually, serving
 
 from tailwise import Client, CVaR, EpisodeStep, InvalidArgument, load
 from tailwise.names import Reference
@@ -243,6 +245,19 @@ def test_with_the_registry_down_no_call_fails_or_slows_and_a_restart_serves_the_
     assert set(traffic.statuses) == {"OK"}
     assert max(during) < 0.9
     assert "hunter2" not in "".join(server.lines + restarted.lines)
+
+
+def test_a_default_server_takes_the_kubernetes_address_and_a_refused_host_is_explained(
+    mlflow_server, cli, monkeypatch
+):
+    settings = (ROOT / "deploy/kubernetes/kustomization.yaml").read_text()
+    host = re.search("MLFLOW_TRACKING_URI=http://(.*)", settings)[1]
+    search = f"{mlflow_server.uri}/api/2.0/mlflow/registered-models/search"
+    monkeypatch.setenv("no_proxy", "*")
+    assert requests.get(search, headers={"Host": host}, timeout=20).status_code == 200
+    # The same address, under a name that the server does not list.
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server.uri.replace("127.0.0.1", "127.1"))
+    assert "to the server's --allowed-hosts" in cli("models").stderr
 
 
 def test_the_cache_is_bounded_and_passes_over_damage(tmp_path):
