@@ -7,7 +7,7 @@ generate = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$
 export ORT_DISABLE_TELEMETRY ?= 1
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: install install-gpu demo test pytest lint stubs benchmark benchmark-training peers gpu soak check-image check-deploy
+.PHONY: install install-gpu demo test pytest lint stubs benchmark benchmark-training peers gpu soak check-image check-deploy check-floors
 
 install: .venv/installed
 
@@ -46,6 +46,9 @@ check-image: install
 
 check-deploy:
 	bash scripts/check_deploy.sh
+
+check-floors:
+	PYTHON="$(PYTHON)" bash scripts/check_floors.sh
 
 lint: install
 	$(BIN)/ruff check
