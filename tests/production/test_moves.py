@@ -110,7 +110,8 @@ def test_a_dead_promoters_lock_ends_and_a_stalled_one_moves_nothing(sqlite, monk
 
 @pytest.mark.parametrize("direction", ["on", "back"])
 def test_a_crash_at_any_write_leaves_a_true_history(sqlite, monkeypatch, direction):
-    with_history(sqlite, "table", 4, [1, 2])
+    # Going on, the last holder got the alias by hand.
+    with_history(sqlite, "table", 4, [1, 2] if direction == "on" else [1, 2, 3])
     client, key = sqlite.client, f"{records.HOLDERS}champion"
     known = sqlite.model("table").tags[key]
 
