@@ -15,9 +15,13 @@ from tests import known_models
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+MLFLOW_PLACES = [
+    f"MLFLOW_{name}"
+    for name in ("TRACKING_URI", "REGISTRY_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID")
+]
 # The tests must never reach a developer's own registry or server.
 for name in list(os.environ):
-    if name.startswith("TAILWISE_") or name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+    if name.startswith("TAILWISE_") or name in MLFLOW_PLACES:
         del os.environ[name]
 
 

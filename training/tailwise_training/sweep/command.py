@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from tailwise.errors import InvalidArgument, TailwiseError
 from tailwise.objectives import parse_objective
+from tailwise.redaction import redacted
 from tailwise.registry import Registry
 from tailwise_training.config import Given
 from tailwise_training.environments import Source
@@ -53,7 +54,9 @@ def sweep(
 ) -> Ranking:
     registry = Registry(create=True)
     check_free(registry, contest.name, out)
-    about = contest.model_dump(exclude={"parent"}) | given | {"seeds": seeds}
+    about = contest.model_dump(exclude={"parent"}) | {"seeds": seeds}
+    # As plain data, so that a wrapper's arguments are redacted too.
+    about |= redacted(SETTINGS[contest.agent](**given).model_dump(mode="json", include=set(given)))
     parent = TrackedRun.create(registry, f"sweep {contest.name}", about)
     contest = contest.model_copy(update={"parent": parent.id})
     trials = [given | candidate | {"seed": seed} for candidate in candidates for seed in seeds]
