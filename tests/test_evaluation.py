@@ -6,20 +6,25 @@ import shutil
 from base64 import b64decode
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from benchmarks.processes import ROOT
+from gymnasium.wrappers import TransformObservation
 from mlflow.artifacts import load_text
 from scipy import stats
 
 from tailwise import ChanceAbove, CVaR, Distribution, Mean, MeanVariance, VaR, load
 from tailwise.bundle import Bundle
 from tailwise.registry import Registry
-from tailwise_training.environments import open_envs
+from tailwise_training.environments import Source, open_envs
 from tailwise_training.evaluation import charts, statistics
+from tailwise_training.evaluation.play import play
 from tailwise_training.evaluation.runs import evaluated
 from tailwise_training.evaluation.sampling import Sample
 from tailwise_training.evaluation.summary import summarise
+from tailwise_training.tasks.staged import Outcome
+from tailwise_training.tasks.tabular import TabularEnv, TabularTask
 
 GAME = "tests.environments:TableGame-v0"
 
@@ -45,6 +50,16 @@ def test_an_interval_holds_the_truth_as_often_as_it_says(objective, truth, monke
 def test_no_failure_seen_is_not_proof_of_none():
     sure = statistics.estimate(ChanceAbove(0), np.ones(100))
     assert (sure.value, sure.low) == (1, pytest.approx(0.025 ** (1 / 100)))
+
+
+@pytest.mark.parametrize("paid", [0.1 + 0.2, float(np.float32(0.3))])
+def test_rounding_does_not_lift_a_return_above_a_threshold(paid):
+    chance = statistics.estimate(ChanceAbove(0.3), np.full(1000, paid))
+    assert (chance.low, chance.value, chance.high) == (0, 0, pytest.approx(0.0037, abs=1e-4))
+
+
+def test_the_same_rewards_in_another_order_are_no_loss():
+    assert statistics.gain(Mean(), np.full(50, 0.3), np.full(50, 0.1 + 0.2)).low == 0
 
 
 def test_a_gain_pairs_the_episodes_of_each_seed():
@@ -87,6 +102,25 @@ def test_realised_scores_stand_beside_the_forecast_and_the_neutral_policy(evalua
     assert (careful["scope"], own["forecast"]) == ("decision", None)
     assert (own["realised"]["value"], own["neutral"], own["gain"]["low"]) == (1, -10, 11)
     assert result["notes"] == []
+
+
+def test_rewards_that_cancel_are_not_above_zero():
+    task = TabularTask(3, 1, 3, lambda step, *_: [Outcome(1, [0.1, 0.2, -0.3][step])])
+    with open_envs(Source.given(lambda: TabularEnv(task), {}, None), 2) as envs:
+        games = play(lambda turn: 0 * turn.rows, envs, [0, 1], discount=1)
+    assert games.returns.tolist() == [0, 0]
+
+
+def far_game():
+    return TransformObservation(
+        gymnasium.make(GAME), lambda seen: seen + np.float32([0, 500]), None
+    )
+
+
+def test_a_model_is_played_far_outside_its_range_with_a_note(evaluate, server):
+    env = f"{__name__}:far_game"
+    assert "100% of the episodes began outside" in evaluate(env=env)["notes"][0]
+    assert "too far out" in evaluate("--server", server.address, model="table", env=env)
 
 
 def test_a_wrong_forecast_and_too_few_episodes_are_said_aloud(evaluate):
@@ -143,7 +177,6 @@ def test_a_server_gives_the_same_figures(evaluate, server):
     [
         ("--scope episode", "has no plan"),
         ("--env CartPole-v1", "which are not those of table/10"),
-        ("--env tests.environments:Unseeded-v0", "it ignores its seed"),
         ("--env tests.environments:NanGame-v0", "gave the reward nan on seed 0"),
         ("--env Absent-v0", "doesn't exist"),
         ("--report absent/report.html", "not a folder that can be written to"),

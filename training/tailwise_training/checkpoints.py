@@ -11,13 +11,15 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, JsonValue
 
 from tailwise.errors import FailedPrecondition, InvalidArgument, NotFound, TailwiseError
+from tailwise.redaction import redacted
 from tailwise_training import archive
 from tailwise_training.archive import State
 from tailwise_training.config import Given, flag_name
 from tailwise_training.kinds import SETTINGS
 from tailwise_training.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_FORMATS = (1, 2)
 # The wait between checkpoints is a quarter of the run so far, within these seconds.
 SOONEST, LATEST = 10.0, 300.0
 # It is also at least this many times what the last one took to write.
@@ -46,9 +48,10 @@ class Checkpoint:
     @classmethod
     def open(cls, path: Path) -> "Checkpoint":
         with _undamaged(path):
-            if (found := archive.read(path, "format_version")["format_version"]) != FORMAT_VERSION:
+            found = archive.read(path, "format_version")["format_version"]
+            if found not in READABLE_FORMATS:
                 raise FailedPrecondition(
-                    f"{path} has checkpoint format {found}, and this release reads "
+                    f"{path} has checkpoint format {found}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade Tailwise."
                 )
             return cls(path, Header(**archive.read(path, "header")["header"]))
@@ -168,7 +171,11 @@ def _check_agrees(header: Header, agent: str, env_id: str, given: Given) -> None
 
 
 def _fixed(settings: Settings) -> dict[str, JsonValue]:
-    return settings.model_dump(mode="json", exclude=set(FREE_SETTINGS))
+    """A checkpoint holds no secret, so a resumed run may bring a new password."""
+    fixed: dict[str, JsonValue] = redacted(
+        settings.model_dump(mode="json", exclude=set(FREE_SETTINGS))
+    )
+    return fixed
 
 
 @contextmanager

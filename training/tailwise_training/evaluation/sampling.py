@@ -1,7 +1,7 @@
 """Fresh episodes of a served policy, for one objective."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailwise.decisions import Decisions, Distribution, Doubles, EpisodeStep
-from tailwise.errors import InvalidArgument
 from tailwise.interface import Policy
-from tailwise.masks import allows_any
+from tailwise.masks import Mask, allows_any
 from tailwise.objectives import Mean, Objective
 from tailwise.results import Scope
 from tailwise.spaces import Box
@@ -35,6 +34,8 @@ class Sample:
     ranks: Doubles
     # Discounted, and only as far as played.
     played: Doubles
+    # Whether each episode began outside the trained range.
+    extrapolated: Mask = field(default_factory=lambda: np.zeros(0, np.bool_))
 
     def joined(self, other: "Sample") -> "Sample":
         both = self, other
@@ -82,7 +83,8 @@ class Sampler:
         enough: Callable[[int, int], bool] = lambda episodes, steps: False,
     ) -> Sample:
         """One episode for each seed, or until so many episodes and steps are `enough`."""
-        random, copies = np.random.default_rng(seeds[0]), self._envs.count
+        random = np.random.default_rng(seeds[0])
+        copies = 1 if self._envs.one_at_a_time else self._envs.count
         parts, forecasts, steps = [], [], 0
         for start in range(0, len(seeds), copies):
             wave = seeds[start : start + copies]
@@ -98,23 +100,49 @@ class Sampler:
                 )
             values, probabilities = player.first.values, player.first.probabilities
             quantiles = ranks(values, probabilities, games.returns, random)
-            parts.append((games.returns, games.totals, weights, quantiles, played))
+            marks = player.first.extrapolated
+            parts.append((games.returns, games.totals, weights, quantiles, played, marks))
             forecasts.append(_merged(values, probabilities))
             self._on_episodes(len(wave))
             steps += games.steps
             if enough(start + len(wave), steps):
                 break
-        _check_seeded([totals for _, totals, *_ in parts])
-        returns, totals, weights, quantiles, played = map(np.concatenate, zip(*parts, strict=True))
-        forecast = _mixture(forecasts)
-        return Sample(objective, scope, returns, totals, weights, forecast, quantiles, played)
+        waves = [totals for _, totals, *_ in parts]
+        if copies > 1 and (
+            self._envs.one_at_a_time or self._shows_lockstep(waves, objective, scope, seeds[0])
+        ):
+            self._envs.one_at_a_time = True
+            self._on_episodes(-sum(len(returns) for returns, *_ in parts))
+            return self.sample(objective, scope, seeds, enough)
+        returns, totals, weights, *rest = map(np.concatenate, zip(*parts, strict=True))
+        return Sample(objective, scope, returns, totals, weights, _mixture(forecasts), *rest)
+
+    def _shows_lockstep(
+        self, waves: list[Doubles], objective: Objective, scope: Scope, seed: int
+    ) -> bool:
+        """Whether the copies earn the same as each other, though not the same in every episode.
+
+        Those do that walk through one data set, or whose generator no seed reaches. Only the
+        successive episodes of one copy are then a fair sample.
+        """
+        if len(waves[0]) == 1 or any(np.ptp(totals) for totals in waves):
+            return False
+        if len(waves) == 1:
+            player, seeds = _Player(self.policy, objective, scope), [seed] * len(waves[0])
+            discount = self.description.discount
+            again = play(player.choose, self._envs, seeds, discount, self._most_steps)
+            waves = [*waves, again.totals]
+        return len({totals[0] for totals in waves}) > 1
 
     def _open(self, cut: Turn) -> Turn:
         """An episode that a time limit has cut may allow nothing. Training then allowed all."""
         (observations, masks), actions = cut.seen, self._envs.action_space
         if masks is None or isinstance(actions, Box):
             return cut
-        return cut._replace(seen=Seen(observations, masks | ~allows_any(masks, actions)[:, None]))
+        stuck, observations = ~allows_any(masks, actions), observations.copy()
+        if columns := self._envs.mask_columns:
+            observations[stuck, columns] = 1
+        return cut._replace(seen=Seen(observations, masks | stuck[:, None]))
 
 
 class _Player:
@@ -145,17 +173,6 @@ class _Player:
         decisions = ask(episodes=episodes)
         self._tokens.update(zip(rows, (p.token for p in decisions.progress), strict=True))
         return decisions
-
-
-def _check_seeded(waves: list[Doubles]) -> None:
-    """Copies that all draw the same numbers would make a few episodes pass for many."""
-    alike = all(np.ptp(totals) == 0 for totals in waves)
-    repeats = sum(len(totals) - 1 for totals in waves)
-    if alike and repeats >= 50 and len({totals[0] for totals in waves}) > 1:
-        raise InvalidArgument(
-            "all copies of the environment play the same episode, so it ignores its seed. In "
-            "`reset`, call `super().reset(seed=seed)`, and draw from `self.np_random`."
-        )
 
 
 def _draw(decisions: Decisions, random: np.random.Generator) -> Doubles:
