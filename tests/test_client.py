@@ -183,7 +183,7 @@ def crowd(address, count):
     async def run():
         async with AsyncClient(address) as own:
             await (policy := own.policy()).act([0, 0])
-            calls = (policy.act([index, 0]) for index in range(count))
+            calls = (policy.act([index % 10, 0]) for index in range(count))
             return await asyncio.gather(*calls, return_exceptions=True)
 
     return asyncio.run(run())
@@ -220,7 +220,7 @@ def test_a_batch_that_is_refused_for_overload_is_not_sent_again(code):
 
 def test_a_batch_that_is_refused_for_its_size_is_split_and_all_are_answered():
     with serving(TABLE, "--max-rows", 20, "--metrics-port", 0) as server:
-        assert [each.score for each in crowd(server.address, 1000)] == list(range(5, 1005))
+        assert [each.score for each in crowd(server.address, 1000)] == [*range(5, 15)] * 100
         assert 0 < server.metric("calls_total", status="RESOURCE_EXHAUSTED") <= 15
 
 

@@ -48,7 +48,7 @@ def model(request, tmp_path, name):
 
         def add(bundle):
             added.append(str(register(registry, name, bundle)))
-            records.move(registry, name, "champion", added)
+            records.advance(registry, name, "champion", added[-1])
 
     def start(cache, *versions):
         return started(source, tmp_path / cache, *(f"{name}/{each}" for each in versions))

@@ -14,8 +14,6 @@ AT_ONCE = 8
 # An upload that takes longer gives up its turn and goes on, so that a stalled one blocks no other.
 TURN_SECONDS = 0.25
 MOST_SECONDS = 30
-# When uploads are ended for want of memory, the oldest go on, so that a crowd makes progress.
-SPARED = 2
 # grpcio copies a request twice on the event loop, which for this size takes milliseconds.
 LARGE_BYTES = 8 * 2**20
 
@@ -62,7 +60,7 @@ class Uploads:
             if has_turn:
                 self._turns.release()
 
-    def shed(self, before: float, all_of_them: bool = False) -> None:
+    def shed(self, before: float, spared: int, all_of_them: bool = False) -> None:
         """Ends reads that began `before`. An idle stream cannot be told from one that uploads."""
         error = ResourceExhausted(
             "more requests are arriving than the worker has memory for (--max-memory-mib). "
@@ -73,7 +71,7 @@ class Uploads:
             for context, (began, small) in self._waiting.items()
             if began < before and (all_of_them or not small)
         ]
-        for context in suspects if all_of_them else suspects[SPARED:]:
+        for context in suspects if all_of_them else suspects[spared:]:
             self.end(context, error)
 
     def stuck(self) -> set[str]:

@@ -16,6 +16,8 @@ from tailwise.server.uploads import Uploads
 BYTES_PER_SECOND, LEAST_SECONDS, MOST_SECONDS = 4e9, 0.005, 0.25
 # Shares of the budget, beyond what is reserved: for arriving requests, at the most and the least.
 MOST_ARRIVING, LEAST_ARRIVING = 3 / 8, 1 / 16
+# The oldest uploads go on, so that a crowd makes progress, unless calls have enough to work on.
+SPARED = 2
 # This far over, or for this long, streams of small requests are ended too.
 FAR_SHARE, LONG_SECONDS = 1 / 4, 1
 # Later, callers that do not take that status lose their connections. What remains after that is no
@@ -55,7 +57,7 @@ class Watchdog:
             self._resident() - self._idle - self._loading
             > self._budget.total - self._budget.reserved
         ):
-            self._uploads.shed(self._last_look - LEAST_SECONDS)
+            self._uploads.shed(self._last_look - LEAST_SECONDS, self._spared())
 
     def _watch(self) -> None:
         if (room := self._room()) < 0:
@@ -80,7 +82,10 @@ class Watchdog:
         if seconds > KEPT_SECONDS:
             self._idle = self._resident() - self._budget.reserved
         grave = seconds > LONG_SECONDS or excess > FAR_SHARE * self._budget.total
-        self._uploads.shed(self._last_look, all_of_them=grave)
+        self._uploads.shed(self._last_look, self._spared(), all_of_them=grave)
+
+    def _spared(self) -> int:
+        return SPARED if self._budget.reserved < self._budget.total / 2 else 0
 
     def _room(self) -> float:
         resident, reserved, total = self._resident(), self._budget.reserved, self._budget.total
