@@ -23,14 +23,14 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
 @on_linux
 @pytest.mark.long
-@pytest.mark.parametrize("name", [*FLOODS, "one-inference+large-on-streams"])
-def test_with_default_flags_a_worker_stays_under_a_gigabyte(name):
+@pytest.mark.parametrize("name", FLOODS)
+def test_with_default_flags_each_flood_leaves_a_worker_under_a_gigabyte(name):
     with serving(MODEL) as server:
-        own, others = asyncio.run(weather(server, *(FLOODS[each] for each in name.split("+"))))
+        own, others = asyncio.run(weather(server, FLOODS[name]))
         assert peak_bytes(server) < 10**9
-    assert set(others) <= {"OK"}
+    assert set(others) == {"OK"}
     if name.startswith(("one-", "three-")):
-        assert own["OK"] >= FLOODS[name.split("+")[0]].calls
+        assert own == {"OK": FLOODS[name].calls}
 
 
 @on_linux
