@@ -131,8 +131,8 @@ def test_models_are_listed_and_reached_by_version(client):
 def test_threads_that_share_a_client_get_their_own_answers(client):
     policy = client.policy("table")
     with ThreadPoolExecutor(8) as pool:
-        scores = list(pool.map(lambda shift: policy.act([shift, 0]).score, range(200)))
-    assert scores == list(range(5, 205))
+        scores = list(pool.map(lambda shift: policy.act([shift / 32, 0]).score, range(200)))
+    assert scores == [5 + shift / 32 for shift in range(200)]
 
 
 @pytest.mark.parametrize("service", ["", "tailwise.v1.PolicyService"])

@@ -14,7 +14,7 @@ _LENGTH_DELIMITED = 2
 
 def field(number: int, content: bytes) -> bytes:
     """A message, or bytes, under a field's number."""
-    return _header(number, len(content)) + content
+    return header(number, len(content)) + content
 
 
 def packed(number: int, array: NDArray[Any], dtype: str = "<f4") -> bytes:
@@ -23,7 +23,7 @@ def packed(number: int, array: NDArray[Any], dtype: str = "<f4") -> bytes:
 
 
 @lru_cache(1024)
-def _header(number: int, size: int) -> bytes:
+def header(number: int, size: int) -> bytes:
     return _varint(number << 3 | _LENGTH_DELIMITED) + _varint(size)
 
 

@@ -53,7 +53,7 @@ def model(request, tmp_path, name):
     def start(cache, *versions):
         return started(source, tmp_path / cache, *(f"{name}/{each}" for each in versions))
 
-    return SimpleNamespace(add=add, start=start)
+    return SimpleNamespace(add=add, start=start, is_promoted=request.param == "alias")
 
 
 def test_terms_change_only_to_those_of_the_version_named_with_or_without_a_cache(model, name):
@@ -63,9 +63,13 @@ def test_terms_change_only_to_those_of_the_version_named_with_or_without_a_cache
     model.add(OTHER)
     assert model.start("kept") == model.start("kept") == 1
 
-    with pytest.raises(TermsChanged, match="its action space is") as refusal:
-        model.start("new")
-    assert re.findall(r"--accept-terms (\S+)\.", str(refusal.value)) == [f"{name}/3", f"{name}/1"]
+    if model.is_promoted:
+        with pytest.raises(TermsChanged, match="its action space is") as refusal:
+            model.start("new")
+        choices = re.findall(r"--accept-terms (\S+)\.", str(refusal.value))
+        assert choices == [f"{name}/3", f"{name}/1"]
+    else:
+        assert model.start("first ever") == 3
     assert model.start("cautious", 1) == 1
 
     assert model.start("kept", 2) == model.start("kept") == model.start("new", 2) == 3

@@ -83,7 +83,8 @@ def roll_back(registry: Registry, name: str, alias: str) -> Move:
     if faults:
         raise FailedPrecondition(
             f"running servers would refuse {name}/{version}, and go on with {holder}: {faults}. "
-            f"Run `tailwise promote {name}/{version} --alias {alias} --force`, and restart them."
+            f"Run `tailwise promote {name}/{version} --alias {alias} --force`, and restart them "
+            f"with --accept-terms {name}/{version}."
         )
     evidence = Evidence(alias=alias, outcome="rolled back", other_version=version)
     with locked(registry, name) as confirm:
@@ -110,8 +111,8 @@ def _judge(
         return Findings(faults=(f"There is nothing to compare it with: {error}",))
     if faults := differences(incumbent.manifest, candidate.manifest):
         fault = (
-            f"It would break the callers of version {holder}, so running servers refuse it until "
-            f"they restart: {faults}."
+            f"It would break the callers of version {holder}, so servers refuse it until they "
+            f"start with --accept-terms {candidate.name}/{candidate.version}: {faults}."
         )
         return Findings(faults=(fault,))
     return gate(candidate, incumbent, terms)

@@ -55,6 +55,9 @@ def settle(
     named = [each for each in accepted if each.name == latest.name]
     if served:
         standard, standards = served, [served]
+    elif not (named or source.alias):
+        # An alias's earlier holders were meant for callers. Other versions may be mere drafts.
+        return latest, latest
     else:
         standard, certain = _replay([*_fetched(source.predecessors(latest)), *good[::-1]], named)
         if _suits(standard, latest):

@@ -107,12 +107,12 @@ class Inference(Question):
         response.parameters["discount"].real = answer.discount
         if answer.versions:
             response.parameters["versions"].text = ",".join(answer.versions)
-        contents = []
+        contents: list[bytes | memoryview] = []
         for name in self._wanted:
             datatype = self._ports[name].datatype
             response.outputs.add(name=name, datatype=datatype, shape=arrays[name].shape)
             raw = tensors.encode(arrays[name], datatype)
-            contents.append(framing.field(response.RAW_OUTPUT_CONTENTS_FIELD_NUMBER, raw))
+            contents += framing.header(response.RAW_OUTPUT_CONTENTS_FIELD_NUMBER, len(raw)), raw
         return b"".join([response.SerializeToString(), *contents])
 
     def _episode_steps(self, begin: object) -> list[EpisodeStep]:

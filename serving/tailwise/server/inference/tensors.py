@@ -57,10 +57,11 @@ def decode(tensor: oip.Tensor, raw: bytes | None, most_strings: int) -> NDArray[
     raise InvalidArgument(f"{place}: its contents do not fill its shape {shape} with its datatype")
 
 
-def encode(array: NDArray[Any], datatype: str) -> bytes:
+def encode(array: NDArray[Any], datatype: str) -> bytes | memoryview:
+    """Numbers are not copied, since they may be hundreds of megabytes."""
     if datatype == "BYTES":
         return b"".join(_LENGTH.pack(len(string)) + string for string in array)
-    return array.astype(_DTYPES[datatype], copy=False).tobytes()
+    return np.ascontiguousarray(array, _DTYPES[datatype]).data.cast("B")
 
 
 def _strings(raw: bytes, most: int) -> list[bytes]:
