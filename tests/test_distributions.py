@@ -18,6 +18,7 @@ from tailwise_training.distributions.support import (
 )
 
 CPU = torch.device("cpu")
+SAMPLES = 2000
 whole_numbers = st.integers(-30, 30)
 
 
@@ -74,10 +75,8 @@ def covers(support, returns):
 
 
 def test_atoms_that_fit_are_left_alone():
-    assert (
-        better_support(flat_support(normal_returns()), normal_returns(deviation=1.1), UNBOUNDED)
-        is None
-    )
+    support, returns = flat_support(normal_returns()), normal_returns(deviation=1.1)
+    assert better_support(support, returns, UNBOUNDED, SAMPLES) is None
 
 
 @pytest.mark.parametrize(
@@ -85,7 +84,7 @@ def test_atoms_that_fit_are_left_alone():
 )
 def test_atoms_follow_returns_that_grow_shrink_or_move(change):
     returns = normal_returns(**change)
-    support = better_support(flat_support(normal_returns()), returns, UNBOUNDED)
+    support = better_support(flat_support(normal_returns()), returns, UNBOUNDED, SAMPLES)
     assert covers(support, returns)
     assert support.offsets.diff().min() < 0.1 * change.get("deviation", 1)
     assert support.level.order == ("per_step" in change)
@@ -94,10 +93,21 @@ def test_atoms_follow_returns_that_grow_shrink_or_move(change):
 def test_one_rare_disaster_is_covered_and_the_rest_stays_fine():
     returns = normal_returns()
     returns.values[7] -= 1e5
-    support = better_support(flat_support(normal_returns()), returns, UNBOUNDED)
+    support = better_support(flat_support(normal_returns()), returns, UNBOUNDED, SAMPLES)
     assert covers(support, returns)
     even_spacing = 1e5 / 200
     assert support.offsets.diff().min() < even_spacing / 100
+
+
+@pytest.mark.parametrize("inputs", [3, 12, 40])
+def test_a_level_does_not_pass_through_the_noise_of_a_few_samples(inputs):
+    draws = torch.Generator().manual_seed(inputs)
+    states, noise = torch.rand(100, inputs, generator=draws), torch.randn(100, 1, generator=draws)
+    drawn = torch.randint(100, (SAMPLES,), generator=draws)
+    returns = Returns(states[drawn], noise[drawn], torch.ones(SAMPLES, 1))
+    narrow = flat_support(normal_returns(deviation=0.01))
+    offsets = better_support(narrow, returns, UNBOUNDED, samples=100).offsets
+    assert min(-offsets[0], offsets[-1]) > 1
 
 
 @pytest.mark.parametrize("level", [0, 1e-9, -100, 1e9])
@@ -119,8 +129,8 @@ def test_atoms_stop_at_the_best_possible_return_and_stay_there():
     returns = normal_returns(level=99)
     support = Extent.measure(Level.flat(CPU), returns).place(201, (0, 100))
     assert atoms_in(support, returns).max() == pytest.approx(100)
-    assert better_support(support, returns, (0, 100)) is None
-    assert covers(better_support(support, returns, (0, 200)), returns)
+    assert better_support(support, returns, (0, 100), SAMPLES) is None
+    assert covers(better_support(support, returns, (0, 200), SAMPLES), returns)
 
 
 @pytest.mark.parametrize("members", [1, 2])

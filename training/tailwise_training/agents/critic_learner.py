@@ -63,7 +63,7 @@ class CriticLearner:
         self._find_limits(replay)
         states, _, rewards, discounts, ends, *_ = walks
         extents = []
-        for level in candidate_levels(states):
+        for level in candidate_levels(states, len(replay)):
             level.fit(states, rewards, discounts, ends)
             values = rewards[:, None] + discounts[:, None] * level(ends)
             returns = Returns(states, values, torch.ones_like(values))
@@ -93,7 +93,8 @@ class CriticLearner:
         if only_widen:
             self._stretch(wider_support(self.online.support, targets, self._possible(replay)))
             return
-        support = better_support(self.online.support, targets, self._possible(replay), settling)
+        possible = self._possible(replay)
+        support = better_support(self.online.support, targets, possible, len(replay), settling)
         if support is None:
             return
         if self.online.head.learns_values and self.online.support.can_stretch(support, settling):

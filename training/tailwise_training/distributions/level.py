@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from tailwise_training.archive import State
 
 MAX_TERMS = 512
+# With fewer, a level would pass through the returns' noise, and leave the atoms no width at all.
+SAMPLES_A_TERM = 2
 # An input with more distinct values than its share of the terms is taken to be smooth.
 SMOOTH_RAMPS = 16
 
@@ -77,17 +79,17 @@ class Level(nn.Module):
         return nn.functional.pad(self._terms(observations), (1, 0), value=1.0).double()
 
 
-def candidate_levels(observations: Tensor) -> list[Level]:
-    """Unfitted levels of each order that stays within MAX_TERMS."""
-    flat = Level.flat(observations.device)
-    share = MAX_TERMS // observations.shape[1]
+def candidate_levels(observations: Tensor, samples: int) -> list[Level]:
+    """Unfitted levels of each order, with no more terms than so many samples can support."""
+    flat, most_terms = Level.flat(observations.device), min(MAX_TERMS, samples // SAMPLES_A_TERM)
+    share = most_terms // observations.shape[1]
     if share == 0:
         return [flat]
     knots = [_knots(column, share) for column in observations.T]
     inputs = torch.cat([torch.full_like(k[1:], index) for index, k in enumerate(knots)]).long()
     ramps = inputs, torch.cat([k[:-1] for k in knots]), torch.cat([k.diff() for k in knots])
     pairs = (inputs[:, None] < inputs).nonzero()
-    joint = [Level(*ramps, pairs)] if 0 < len(pairs) <= MAX_TERMS - len(inputs) else []
+    joint = [Level(*ramps, pairs)] if 0 < len(pairs) <= most_terms - len(inputs) else []
     return [flat, Level(*ramps, flat.pairs), *joint]
 
 

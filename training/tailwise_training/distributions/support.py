@@ -180,9 +180,12 @@ def wider_support(current: Support, returns: Returns, possible: Range) -> Suppor
 
 
 def better_support(
-    current: Support, returns: Returns, possible: Range, only_if_clipped: bool = False
+    current: Support, returns: Returns, possible: Range, samples: int, only_if_clipped: bool = False
 ) -> Support | None:
-    """A new support, if the current one clips these returns or is needlessly coarse."""
+    """A new support, if the current one clips these returns or is needlessly coarse.
+
+    The returns were drawn, with repeats, from so many `samples`.
+    """
     kept = Extent.measure(current.level, returns)
     if only_if_clipped and kept.fits(current, possible):
         return None
@@ -190,7 +193,7 @@ def better_support(
     means = risk.mean(returns.values.double(), returns.probabilities.double())
     levels = (
         level.fit(states, means, torch.zeros_like(means), states)
-        for level in candidate_levels(states)
+        for level in candidate_levels(states, samples)
     )
     fresh = min((Extent.measure(level, returns) for level in levels), key=lambda e: e.cost)
     if fresh.cost * MOVE_GAIN < kept.cost:
