@@ -16,7 +16,9 @@ from tailwise.policy import LocalPolicy
 from tailwise.pyfunc import Decider
 from tailwise.spaces import Box, Composite, Discrete
 from tests import known_models
+from tests.environments import Steady
 from tests.production.bundles import TABLE, amended
+from tests.training import opened
 
 FAR = r"got 500, which is too far out.*Training saw 0 to 10, and the environment declares 0 to 10"
 
@@ -128,3 +130,16 @@ def test_an_export_records_declared_bounds_and_the_discrete_values_that_were_see
     assert "never saw" in cli("act", tmp_path / "m", "--observation", "0,12").stderr
     with pytest.raises(InvalidArgument, match=r"\['price'\]\[0\]: got -10.* declares 0 to inf"):
         policy.act([-10, 0])
+
+
+def test_the_trained_range_holds_what_replay_has_since_dropped():
+    class Calming(Steady):
+        def step(self, action):
+            _, *rest = super().step(action)
+            return np.float32([500 if self.total_steps < 9 else 1]), *rest
+
+    given = {"steps": 1600, "envs": 4, "replay_size": 1024, "hidden": 16, "atoms": 11}
+    with opened("c51", Calming, **given) as training:
+        list(training.rounds())
+        assert training.loop.replay.contents().observation.max() == 1
+        assert not LocalPolicy(training.bundle(), "m", "1").act([250]).extrapolated

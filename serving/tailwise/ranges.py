@@ -25,7 +25,7 @@ class TrainedRange:
         self._space = space = manifest.observation_space
         self._declared = _as_array(manifest.declared_bounds, space.size)
         self._floor, self._ceiling = _limits(space, self._declared)
-        self._categories = _Categories(space)
+        self._categories = Categories(space)
         self._visited = self._categories.unpacked(manifest.visited)
 
     def extrapolated(self, rows: Floats) -> Mask:
@@ -61,15 +61,7 @@ def declared_bounds(space: Space) -> Bounds:
     return Bounds(low=low, high=high)
 
 
-def visited_values(space: Space, seen: Floats) -> str | None:
-    """For a manifest: a bit for each value of each discrete feature, set if `seen` holds it."""
-    categories = _Categories(space)
-    visited = np.zeros(categories.count, np.bool_)
-    visited[categories.places(seen)] = True
-    return None if visited.all() else np.packbits(visited).tobytes().hex()
-
-
-class _Categories:
+class Categories:
     """Numbers the values of all discrete features, end to end."""
 
     def __init__(self, space: Space) -> None:
@@ -81,6 +73,9 @@ class _Categories:
 
     def places(self, rows: Floats) -> NDArray[Any]:
         return np.asarray(rows[:, self.columns].astype(int) + self._offsets)
+
+    def packed(self, visited: Mask) -> str | None:
+        return None if visited.all() else np.packbits(visited).tobytes().hex()
 
     def unpacked(self, visited: str | None) -> Mask | None:
         if visited is None:

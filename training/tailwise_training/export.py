@@ -18,7 +18,7 @@ from tailwise.decisions import Floats
 from tailwise.errors import TailwiseError
 from tailwise.objectives import KINDS
 from tailwise.planning import EPISODE_KINDS
-from tailwise.ranges import declared_bounds, visited_values
+from tailwise.ranges import declared_bounds
 from tailwise.runtime import (
     TOLERANCE,
     MaskRuntime,
@@ -30,7 +30,7 @@ from tailwise.runtime import (
 )
 from tailwise.spaces import ActionSpace, Box, Space
 from tailwise_training.branching import skip_when_unchosen
-from tailwise_training.environments.spaces import as_seen
+from tailwise_training.coverage import Coverage
 from tailwise_training.images import torso_text
 from tailwise_training.planning.served import ServedPlan
 
@@ -49,8 +49,11 @@ def export(
     plan: ServedPlan | None = None,
     horizon: int | None = None,
     usual_masks: nn.Module | None = None,
+    coverage: Coverage | None = None,
 ) -> Bundle:
-    """The networks are on the CPU. `seen` holds the inputs that training met."""
+    """The networks are on the CPU. `seen` holds inputs that training met, and `coverage` more."""
+    coverage = coverage or Coverage(spaces[0])
+    coverage.add(seen.cpu())
     observations = seen[torch.randint(len(seen), (max(CHECKED_BATCH_SIZES),))].cpu()
     observation_space, action_space = spaces
     graph = to_onnx(network.eval(), [observations], Runtime)
@@ -67,7 +70,7 @@ def export(
     files = {bundle.GRAPH: graph, bundle.PLAN: plan_graph, bundle.MASKS: masks}
     manifest = Manifest(
         format_version=bundle.FORMAT_VERSION,
-        observation_space=as_seen(observation_space, seen),
+        observation_space=coverage.space(),
         action_space=action_space,
         discount=discount,
         horizon=horizon,
@@ -80,7 +83,7 @@ def export(
         masked=masks is not None,
         torso=torso_text(observation_space),
         declared_bounds=declared_bounds(observation_space),
-        visited=visited_values(observation_space, seen.cpu().numpy()),
+        visited=coverage.visited(),
     )
     return Bundle(manifest, graph, plan_graph, masks)
 

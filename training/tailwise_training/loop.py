@@ -15,6 +15,7 @@ from tailwise_training.agents.optimiser import check_finite
 from tailwise_training.archive import State
 from tailwise_training.capture import Captured
 from tailwise_training.collector import Collector
+from tailwise_training.coverage import Coverage
 from tailwise_training.exploration import Wanderer
 from tailwise_training.images import Image, images_in
 from tailwise_training.planning.learner import PlanLearner
@@ -54,6 +55,7 @@ class Loop:
         self._agent, self._collector = agent, collector
         self._settings, self._device = settings, device
         self._wanderer = Wanderer(collector.envs.action_space, settings)
+        self.coverage = Coverage(collector.envs.observation_space)
         self._together = math.gcd(settings.updates, MOST_TOGETHER)
         self._losses: dict[str, Tensor] = {}
         self._update = Captured(agent.update) if settings.cuda_graph else agent.update
@@ -83,7 +85,7 @@ class Loop:
             history.append(
                 collector.step(self._wanderer.mix(None, collector.masks, collector.ages, 0))
             )
-            replay.add(history[-1].learnable())
+            self._store(history[-1].learnable())
         collector.translator.check_rounding(np.concatenate(exact))
         walks = walks_to_end(history)
         self._start(walks.select(torch.randperm(len(walks.reward))[:MAX_WALKS]))
@@ -126,7 +128,7 @@ class Loop:
         check_finite(self._losses, self._collector.steps)
         parts = {name: part.state() for name, part in self._parts().items()}
         planning = self.planning and self.planning.state()
-        parts["collector"] = self._collector.state()
+        parts |= {"collector": self._collector.state(), "coverage": self.coverage.state()}
         return parts | {"done": self.done, "rounds": self.rounds, "planning": planning}
 
     def restore(self, state: State) -> None:
@@ -134,6 +136,9 @@ class Loop:
         went_on = self._collector.restore(state["collector"])
         for name, part in self._parts().items():
             part.restore(state[name])
+        # Format 1 has none, and the export then goes by replay.
+        if "coverage" in state:
+            self.coverage.restore(state["coverage"])
         if state["planning"]:
             self.planning = self._make_planning()
             self.planning.restore(state["planning"])
@@ -186,11 +191,15 @@ class Loop:
             check_finite({"actor's output": steered}, collector.steps)
         actions = self._wanderer.mix(steered, collector.masks, collector.ages, progress)
         latest = collector.step(actions)
-        self.replay.add(latest.learnable())
+        self._store(latest.learnable())
         if self._settings.walk > 1:
             self._walks.add(latest, (actions != own.cpu()).view(len(actions), -1).any(1))
         if planning:
             planning.explorer.observe(latest.transitions, latest.ended)
+
+    def _store(self, transitions: Transitions) -> None:
+        self.replay.add(transitions)
+        self.coverage.add(transitions.observation)
 
     def _sample(self, rows: int) -> Transitions:
         walks, critic = self._walks.replay, self._agent.critic

@@ -93,7 +93,7 @@ class Training:
             loop.replay.contents().observation,
             (envs.observation_space, envs.action_space),
         )
-        rest = self.origin, plan, settings.horizon, masks and masks.cpu()
+        rest = self.origin, plan, settings.horizon, masks and masks.cpu(), loop.coverage
         return export(network.cpu(), seen, spaces, settings.gamma, *rest)
 
     def evaluated(self, bundle: Bundle) -> Bundle:
