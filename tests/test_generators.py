@@ -2,7 +2,7 @@
 
 import random
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -24,6 +24,8 @@ from tests.test_collecting import collected, vector_of
 from tests.training import opened
 
 SHARED = np.random.default_rng(42)
+HELPERS = ModuleType("helpers")
+HELPERS.generator = np.random.default_rng(42)
 
 
 class Lottery(gymnasium.Env):
@@ -55,6 +57,11 @@ def drawn_when_made():
     return lambda: scale * random.random()
 
 
+def made_in_a_step():
+    held = {}
+    return lambda: held.setdefault("generator", np.random.default_rng(42)).random()
+
+
 DRAWS = {
     "own numpy": lambda: np.random.default_rng(42).random,
     "own legacy": lambda: np.random.RandomState(42).random,
@@ -62,10 +69,12 @@ DRAWS = {
     "own python": lambda: random.Random(42).random,
     "own torch": from_torch,
     "module's": lambda: lambda: SHARED.random(),
+    "another module's": lambda: lambda: HELPERS.generator.random(),
     "global numpy": lambda: np.random.random,
     "global python": lambda: random.random,
     "global torch": lambda: partial(torch.rand, 1, dtype=torch.float64),
     "when made": drawn_when_made,
+    "made in a step": made_in_a_step,
 }
 
 

@@ -31,6 +31,8 @@ class Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._horizon, self._steps = horizon, 0
         self._generators: list[generators.Generator] | None = None
+        # The first seed, until the search that follows the first episode.
+        self._first_seed: int | None = None
         self._restorers: list[Callable[[], object]] = []
         space = env.action_space
         continuous = isinstance(space, Box) and np.issubdtype(space.dtype, np.floating)
@@ -44,6 +46,7 @@ class Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
         if seed is not None and self._generators is None:
             observation, info = self._first_reset(seed, options)
         else:
+            self.search_again()
             if seed is not None:
                 self._reseed(seed)
             observation, info = self._reset(options)
@@ -63,6 +66,18 @@ class Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
             info = self._with_masks(info, terminated)
         return observation, reward, terminated, bool(truncated), info or {}
 
+    def search_again(self) -> bool:
+        """Whether the first episode made a generator, whose draws no seed had then reached."""
+        seed, self._first_seed = self._first_seed, None
+        if seed is None or self._generators is None:
+            return False
+        known = [*self._generators, getattr(self.env.unwrapped.np_random, "bit_generator", None)]
+        new = [each for each in generators.held_by(_layers(self.env)) if each not in known]
+        # Apart from the streams of the first search.
+        generators.reseed(new, seed + 2**64)
+        self._generators += new
+        return bool(new)
+
     def restore_generators(self) -> None:
         """To their states before the last seed. Other copies, or the caller, may share them."""
         while self._restorers:
@@ -76,6 +91,7 @@ class Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
         obeys = inner.np_random_seed == seed
         others = [generator for generator in held if generator is not own]
         self._generators = others if obeys or own is None else [own, *others]
+        self._first_seed = seed
         self._reseed(seed)
         drawn_from = any(generator in held for generator in self._generators)
         return self._reset(options) if drawn_from else result

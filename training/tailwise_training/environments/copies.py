@@ -110,6 +110,10 @@ class Copies(ABC):
                 for adapter in reversed(self._adapters):
                     adapter.restore_generators()
 
+    def found_late_generators(self) -> bool:
+        """True once, if the copies made generators in their first episodes."""
+        return sum(adapter.search_again() for adapter in self._adapters) > 0
+
     def _note_masks(self, given: GivenMasks) -> None:
         discrete = not isinstance(self.action_space, Box)
         self.masked |= discrete and any(m is not None for each in given.values() for m in each)

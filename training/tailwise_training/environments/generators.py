@@ -117,8 +117,11 @@ def _referents(value: object) -> list[object]:
     if issubclass(type(value), type | ModuleType):
         return []
     if type(value) is FunctionType:
-        named = (value.__globals__.get(name) for name in _global_names(value.__code__))
-        return [value.__closure__, value.__defaults__, *named]
+        named = [value.__globals__.get(name) for name in _global_names(value.__code__)]
+        # As in `helpers.rng`.
+        modules = [vars(each) for each in named if type(each) is ModuleType]
+        within = (module.get(name) for module in modules for name in value.__code__.co_names)
+        return [value.__closure__, value.__defaults__, *named, *within]
     return gc.get_referents(value)[:WIDEST]
 
 

@@ -92,6 +92,9 @@ class Sampler:
             games = play(
                 player.choose, self._envs, wave, self.description.discount, self._most_steps
             )
+            if start == 0 and self._envs.found_late_generators():
+                # Those episodes may all have drawn the same numbers.
+                return self.sample(objective, scope, seeds, enough)
             weights, played = np.full(len(wave), np.nan), games.returns.copy()
             for turn in games.cut:
                 weights[turn.rows] = self.description.discount**turn.step
