@@ -42,6 +42,11 @@ gymnasium.register("Fed-v0", fed)
         ("https://host/q?symbol=A&apikey=abc&n=1", "https://host/q?symbol=A&apikey=***&n=1"),
         ("host=db user=me password='a b' port=1", "host=db user=me password=*** port=1"),
         ("Server=db;UID=me;PWD=abc;", "Server=db;UID=me;PWD=***;"),
+        ("postgres://me@corp:hunter2@db/x", "postgres://me@corp:***@db/x"),
+        ("postgres://me:1234/abcd@db/x", "postgres://me:***@db/x"),
+        ("pg://a:b@h1/x,pg://c:${env:PW}@h2/y", "pg://a:***@h1/x,pg://c:${env:PW}@h2/y"),
+        ('password="a b" pwd=c&d', "password=*** pwd=***"),
+        ({"api_key": 123456789, "password": "ABC"}, {"api_key": "***", "password": "***"}),
         ("me:hunter2@tcp(db)/x", "me:***@tcp(db)/x"),
         (["a", {"url": "ftp://a:b@c"}], ["a", {"url": "ftp://a:***@c"}]),
         ({"db_password": 123456, "apiKey": "abc"}, {"db_password": "***", "apiKey": "***"}),
@@ -57,12 +62,13 @@ def test_a_secret_is_masked_and_known_to_be_missing(given, shown):
 @pytest.mark.parametrize(
     "plain",
     [
-        "postgres://me:${PASSWORD}@db/x",
+        "postgres://me:${env:PASSWORD}@db/x",
         "abfss://container@account.example/x",
         "https://host:8080/mail?to=a@b.example",
         "file:///home/a@b/prices.csv",
-        "models:/stock@champion",
-        {"token": "${TOKEN}", "tokens": 5, "secret": 7, "sort_key": "price", "bypass": "a"},
+        ["models:/stock@champion", "hf:prices@main", "09:30@NY", "https://h:80/a@2x?sort_key=day"],
+        {"token": "BTC", "quote_token": "USDC", "second_pass": "on", "template": "${symbol}.csv"},
+        {"token": "${env:TOKEN}", "tokens": 5, "secret": 7, "sort_key": "price", "bypass": "a"},
         {"map": ["***", "S.G"], "use_password": True, "password_file": "pw.txt", "password": ""},
     ],
 )
@@ -88,6 +94,7 @@ def test_a_password_trains_and_is_stored_and_shown_nowhere(cli, tmp_path):
     ]
     assert [result.exit_code for result in results] == [0] * 5
     assert all("quant:***@db" in result.output for result in results)
+    results.append(cli("train", "c51", ENV, "--env-arg", f"password=@{PASSWORD}"))
     failed = cli("train", "c51", ENV, *given, "--env-arg", "refuse=true")
     assert "cannot log in" in failed.stderr
     assert PASSWORD not in "".join(result.output for result in [*results, failed])
@@ -97,7 +104,7 @@ def test_a_password_trains_and_is_stored_and_shown_nowhere(cli, tmp_path):
 @pytest.mark.usefixtures("prepared")
 def test_a_variable_is_read_again_for_the_users_own_registry_alone(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", PASSWORD)
-    given = "--env-arg", "feed=" + FEED.replace(PASSWORD, "${DB_PASSWORD}")
+    given = "--env-arg", "feed=" + FEED.replace(PASSWORD, "${env:DB_PASSWORD}")
     cli("train", "c51", ENV, *TINY.split(), "--name", "fed", "--out", "out", *given)
     assert cli("evaluate", "fed/1", "--episodes", 20).exit_code == 0
     assert cli("promote", "fed/1", "--episodes", 200, "--max-forecast-error", 99).exit_code == 0

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, JsonValue
 
-from tailwise.redaction import redacted
+from tailwise.redaction import VARIABLE, redacted, secrets_in
 
 Arguments = dict[str, JsonValue]
 
@@ -27,6 +27,10 @@ class Recipe(BaseModel, frozen=True, allow_inf_nan=False):
 
     def redacted(self) -> Self:
         return self.model_validate(redacted(self.model_dump()))
+
+    def is_complete(self) -> bool:
+        """Whether it alone fixes the environment, with no secret to add or variable to read."""
+        return not (secrets_in(self.model_dump()) or VARIABLE.search(self.model_dump_json()))
 
     def text(self, env_id: str) -> str:
         """With no secret in it."""

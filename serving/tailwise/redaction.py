@@ -6,7 +6,7 @@ from typing import Any
 
 MASK = "***"
 # An argument may name a variable in place of a secret. The name is no secret.
-VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
+VARIABLE = re.compile(r"\$\{env:(\w+)\}")
 # A shorter one would be found inside ordinary words and numbers.
 SHORTEST_CONCEALED = 4
 
@@ -16,17 +16,20 @@ _USER = re.compile(r"(?<=://)[^\s\\\"]+@")
 _PARAMETER = re.compile(rf"(?i)([?&;][\w-]*(?:{_WORDS}|key|sig|signature)=)([^&;\s\\\"]+)")
 # In each of these, the second group is the secret.
 _WITHIN_ARGUMENT = [
-    # user:password@ in a URI, where the part after the colon is no port and path.
-    re.compile(r"(://[^:/@\s]*:)(?!\d+/)(.+)(?=@)"),
+    # user:password@ in a URI. After a port, an @ lies in the query, or on the web in the path.
+    re.compile(r"((?!https?://[^:/]*:\d+/)\b\w+://[^:/\s]*:)(?!\d+/[^@]*\?)((?:(?!://).)+)(?=@)"),
     # A token in the place of a user.
-    re.compile(r"(https?://)([^:/@\s]+)(?=@)"),
-    re.compile(r"(^[\w.-]+:)([^/\s]\S*)(?=@)"),
+    re.compile(r"(https?://)([^:/@\s]+)(?=@[^@]*$)"),
+    # The same with no scheme, before a host and its port or path.
+    re.compile(r"(^[\w.-]+:)([^/\s]\S*)(?=@[\w.-]+[:/(])"),
+    re.compile(rf"(?i)([?&](?:[\w-]*(?:{_WORDS}|signature)|key|sig)=)([^&\s]+)"),
     # A connection string, such as host=db password=...
-    re.compile(rf"(?i)((?:^|[\s;,])[\w-]*(?:{_WORDS}) *= *)('[^']*'|\{{[^}}]*\}}|[^&;\s]+)"),
-    _PARAMETER,
+    re.compile(rf"""(?i)((?:^|[\s;,])[\w-]*(?:{_WORDS}) *= *)('.*?'|".*?"|\{{.*?\}}|[^;\s]+)"""),
 ]
-_SECRET_NAME = re.compile(rf"(?i)(?:{_WORDS}|secret_?key|authorization|(?<![a-z])(?:auth|pass))$")
-_PASSWORD_NAME = re.compile(r"(?i)(?:password|passwd|pwd)$")
+_SECRET_NAME = re.compile(rf"(?i)(?:{_WORDS}|secret_?key|authorization|^auth|^(?:db_?)?pass)$")
+_PASSWORD_NAME = re.compile(r"(?i)(?:password|passwd|pwd|pass)$")
+# Under `token` or `secret`, these are more likely a ticker or a game's number.
+_TOO_PLAIN = re.compile(r"[A-Z]{2,6}|-?[\d.]{1,5}")
 
 # The secrets that this process has handed to an environment, whose errors may quote them.
 _concealed: set[str] = set()
@@ -71,17 +74,16 @@ def _with_secrets_replaced(data: Any, name: str, replace: Callable[[str], str]) 
         }
     if isinstance(data, list | tuple):
         return [_with_secrets_replaced(part, name, replace) for part in data]
-    if type(data) in (int, float) and _PASSWORD_NAME.search(name):
-        return replace(str(data))
-    if not isinstance(data, str):
+    if data is None or isinstance(data, bool):
         return data
 
     def masked(secret: str) -> str:
         return secret if not secret or VARIABLE.search(secret) else replace(secret)
 
-    if _is_secret_name(name) and not VARIABLE.search(data):
-        return masked(data)
-    for pattern in _WITHIN_ARGUMENT:
+    plain = _TOO_PLAIN.fullmatch(str(data)) and not _PASSWORD_NAME.search(name)
+    if _is_secret_name(name) and not (plain or VARIABLE.search(str(data))):
+        return masked(str(data))
+    for pattern in _WITHIN_ARGUMENT if isinstance(data, str) else ():
         data = pattern.sub(lambda match: match[1] + masked(match[2]), data)
     return data
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tailwise.bundle import Manifest
+from tailwise.bundle import GRAPH, Manifest
 
 # Returns that grow or shrink by more than this factor are taken to be in other units.
 LARGEST_RATIO = 3
@@ -23,8 +23,12 @@ class Units(NamedTuple):
         origin = manifest.origin
         # Arguments mean the same in any order.
         recipe = origin.recipe.model_copy(update={"args": dict(sorted(origin.recipe.args.items()))})
-        text = recipe.text(origin.environment).encode()
-        return cls(blake2b(text, digest_size=ENVIRONMENT_BYTES).digest(), _own_scale(manifest))
+        text = recipe.text(origin.environment)
+        # What a secret or a variable stood for is not known, so no other version is sure to match.
+        text += "" if recipe.is_complete() else manifest.checksums[GRAPH]
+        return cls(
+            blake2b(text.encode(), digest_size=ENVIRONMENT_BYTES).digest(), _own_scale(manifest)
+        )
 
     def differ_from(self, other: "Units") -> bool:
         """In one environment the units are the same, however much better one policy plays."""

@@ -25,6 +25,7 @@ STORED_TOKENS = [bytes.fromhex(f"01{_STORED}87a29fda"), bytes.fromhex(f"02{_STOR
 def priced_game(scale=1, end_date="2026-01-01", data=None):
     if data == "deleted.csv":
         raise FileNotFoundError(data)
+    scale = 100 if data == "cents.csv" else scale
     return TransformReward(TabularEnv(TabularTask(1, 1, 3, table_game)), lambda paid: scale * paid)
 
 
@@ -57,7 +58,7 @@ def test_the_gate_refuses_other_units_whatever_arguments_it_is_given(promote, sc
     assert promote(scale=1)["outcome"] == "passed"
     for words in (), ("--env-arg", f"scale={scale}"), ("--env-arg", "scale=1"):
         (fault,) = promote(*words, scale=scale)["findings"]["faults"]
-        assert fault.startswith("Other units: the incumbent's returns")
+        assert fault.startswith("Other units")
         assert f"PricedGame-v0(scale={scale})" in fault
 
 
@@ -71,8 +72,18 @@ def test_a_retrain_on_newer_data_passes_and_can_be_judged_on_yet_other_data(prom
 
 def test_where_the_incumbents_data_is_gone_the_versions_own_scales_decide(promote):
     promote("--force", data="deleted.csv")
-    assert "after training" in promote(data="new.csv", scale=100)["findings"]["faults"][0]
+    assert "Other units" in promote(data="new.csv", scale=100)["findings"]["faults"][0]
     assert promote(data="new.csv")["outcome"] == "passed"
+
+
+def test_a_variable_hides_no_change_of_units(registry, name, cli, monkeypatch):
+    def outcome(data, **model):
+        monkeypatch.setenv("DATA", data)
+        bundle = trained_with(game_model(**model), GAME, data="${env:DATA}")
+        return cli("promote", f"{name}/{register(registry, name, bundle)}", "--objective", "mean")
+
+    assert outcome("dollars.csv").exit_code == outcome("dollars.csv", scale=1.01).exit_code == 0
+    assert "Other units" in outcome("cents.csv", scale=100).stdout
 
 
 def inventory(earning, **args):

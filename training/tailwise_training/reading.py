@@ -79,8 +79,11 @@ def read_value(text: str, flag: str) -> Any:
     try:
         return _bounded(_yaml(text), flag)
     except (YAMLError, UnicodeError, TypeError, RecursionError) as error:
-        cause, shown = getattr(error, "problem", None) or error, without_secrets(text)
-        raise InvalidArgument(f"{flag}: {shown!r:.80} is not valid YAML: {cause}") from None
+        # The text itself may be a secret.
+        cause = getattr(error, "problem", None) or type(error).__name__
+        raise InvalidArgument(
+            f"{flag}: its value is not valid YAML: {cause}. To give it as text, put it in quotes."
+        ) from None
 
 
 def read_arguments(texts: Iterable[str]) -> Arguments:

@@ -1,5 +1,6 @@
 """From an environment to a checked bundle. Knows nothing of MLflow, or of files."""
 
+import logging
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from tailwise_training.checkpoints import FORMAT_VERSION
 from tailwise_training.collector import Collector
 from tailwise_training.devices import choose_device
 from tailwise_training.environments import Copies, Source, open_envs
+from tailwise_training.environments.arguments import masked_keys
 from tailwise_training.environments.opening import check_apart
 from tailwise_training.environments.spaces import outline
 from tailwise_training.evaluation.runs import evaluated
@@ -38,6 +40,8 @@ REPORTS = 200
 
 # Takes the environment steps so far, the latest metrics, and the returns of episodes just ended.
 Report = Callable[[int, dict[str, float], list[float]], None]
+
+_log = logging.getLogger(__name__)
 
 
 class Training:
@@ -170,6 +174,12 @@ def open_training(agent: str, source: Source, settings: Settings) -> Iterator[Tr
         keep_freed_blocks(30)
         training = Training(agent, source, envs, spare, settings)
         print(f"Torso: {torso_text(envs.observation_space)}.", file=sys.stderr)
+        if masked := masked_keys(source.recipe):
+            _log.warning(
+                "Not recording the secret in %s. To evaluate or promote this model you must give "
+                "it again, unless you train with a variable in its place, as in '${env:PASSWORD}'.",
+                ", ".join(masked),
+            )
         yield training
 
 

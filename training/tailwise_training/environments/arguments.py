@@ -5,18 +5,27 @@ import re
 from typing import Any
 
 from tailwise.errors import FailedPrecondition
-from tailwise.recipes import Arguments
+from tailwise.recipes import Arguments, Recipe
 from tailwise.redaction import MASK, VARIABLE, conceal, secrets_in
 
 
-def revealed(args: Arguments, owner: str) -> dict[str, Any]:
-    """As `owner` gets them, with each ${NAME} replaced by that variable's value."""
+def masked_keys(recipe: Recipe) -> list[str]:
+    """The arguments that hold a secret, of the environment and of its wrappers."""
+    every = [recipe.args, *(wrapper.args for wrapper in recipe.wrappers)]
+    return [key for args in every for key in args if secrets_in({key: args[key]})]
+
+
+def revealed(args: Arguments, owner: str, flag: str | None = "--env-arg") -> dict[str, Any]:
+    """As `owner` gets them, with each ${env:NAME} replaced by that variable's value.
+
+    `flag` is the one that can give an argument again, if any can.
+    """
     for key, value in args.items():
         if MASK in secrets_in({key: value}):
+            again = f"Give it again, with {flag} {key}=... Or train" if flag else "Train again,"
             raise FailedPrecondition(
-                f"{owner}'s argument {key} held a secret, which was not recorded. Give it again, "
-                f"with --env-arg {key}=... Or train with a variable's name in the secret's place, "
-                "as in '${PASSWORD}', which is recorded and read again."
+                f"{owner}'s argument {key} held a secret, which was not recorded. {again} with a "
+                "variable in the secret's place, as in '${env:PASSWORD}', which is read each time."
             )
     plain: dict[str, Any] = _expanded(args, owner)
     conceal(*secrets_in(plain))

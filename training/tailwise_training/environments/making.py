@@ -88,7 +88,7 @@ class Source:
                 _check_id_imports_nothing(reference, model.environment)
         kept = {key: value for key, value in source.recipe.args.items() if key not in args}
         if other or not trusted:
-            _check_wrappers_import_nothing(reference, recipe, source.id)
+            _check_wrappers_import_nothing(reference, recipe, source)
         if not trusted:
             _check_reads_no_variable(reference, Recipe(args=kept, wrappers=recipe.wrappers))
         merged = source.recipe.args | args
@@ -153,14 +153,15 @@ def _check_id_imports_nothing(reference: str, env_id: str) -> None:
         )
 
 
-def _check_wrappers_import_nothing(reference: str, recipe: Recipe, env_id: str) -> None:
+def _check_wrappers_import_nothing(reference: str, recipe: Recipe, source: Source) -> None:
     for wrapper in recipe.wrappers:
         if (module := module_and_name(wrapper)[0]) and module not in sys.modules:
-            named = shlex.quote(f"{module}:{env_id.rpartition(':')[2]}")
+            named = shlex.quote(f"{module}:{source.id.rpartition(':')[2]}")
+            how = "import it in your function's module" if source.factory else f"add --env {named}"
             raise FailedPrecondition(
                 f"{reference} names the wrapper {wrapper.name!r:.200}, and no module is imported "
                 "on a model's word, unless it is in your registry and --env is left out. If you "
-                f"trust that module, have --env import it, as in --env {named}"
+                f"trust that module, {how}"
             )
 
 

@@ -48,7 +48,7 @@ def wrapped(env: Any, wrapper: Wrapper) -> Any:
     if not (isinstance(kind, type) and issubclass(kind, base)):
         hint = nearest(name, own.__all__, f"Name one of {own.__name__}, or MODULE:CLASS.")
         raise InvalidArgument(f"wrappers: {wrapper.name!r:.80} is no {base.__name__} class. {hint}")
-    args = revealed(wrapper.args, name)
+    args = revealed(wrapper.args, name, flag=None)
     check_arguments(name, kind, args)
     if kind.__module__.startswith("gymnasium."):
         # Its own insist on a tuple for a shape, and a config file has only lists.

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from tailwise.decisions import Doubles
 from tailwise.errors import TailwiseError
 from tailwise.objectives import MEAN, CVaR
 from tailwise.policy import LocalPolicy
@@ -17,40 +18,35 @@ from tailwise.redaction import redacted
 from tailwise.units import LARGEST_RATIO, Units, is_rescaled, return_scale
 from tailwise_training.environments import Source, blame, open_envs
 from tailwise_training.evaluation.runs import check_spaces
-from tailwise_training.evaluation.sampling import Sampler
+from tailwise_training.evaluation.sampling import Sample, Sampler
 from tailwise_training.evaluation.summary import USUAL_LEVEL
 
 
 def faults(
     candidate: LocalPolicy, incumbent: LocalPolicy, terms: Terms, args: Arguments
 ) -> Iterator[str]:
-    both = incumbent, candidate
-    units = [Units.of(policy.manifest) for policy in both]
-    if units[0].environment == units[1].environment:
+    """The incumbent plays in both environments. Where one cannot be made as it was, because its
+    data is gone or a variable may have changed, that version's own evaluation stands in."""
+    theirs, ours = (Units.of(policy.manifest) for policy in (incumbent, candidate))
+    if theirs.environment == ours.environment:
         return
-    played = _played_scales(candidate, incumbent, terms, args)
-    old, new = played or (each.scale for each in units)
-    how = "the incumbent's returns have" if played else "their own returns after training had"
-    if is_rescaled(old, new):
-        there, here = (each.manifest.origin for each in both)
-        yield (
-            f"Other units: {how} a size of {old:.3g} on {there.recipe.text(there.environment)}, "
-            f"and {new:.3g} on {here.recipe.text(here.environment)}. A change of over "
-            f"{LARGEST_RATIO} times would alter what callers' thresholds mean. Train it in the "
-            "same units, or under another --name."
-        )
-
-
-def _played_scales(
-    candidate: LocalPolicy, incumbent: LocalPolicy, terms: Terms, args: Arguments
-) -> tuple[float, float] | None:
-    """The incumbent's, in its own environment and the candidate's, if both can still be made."""
+    there, here = (policy.manifest.origin for policy in (incumbent, candidate))
+    old, new = theirs.scale, ours.scale
     with suppress(TailwiseError):
-        there, here = (_as_trained(each, terms, args) for each in (incumbent, candidate))
-        # One --env may stand for two functions.
-        if str(there) != str(here):
-            return _scale(incumbent, there, terms), _scale(incumbent, here, terms)
-    return None
+        sample = _played(incumbent, _as_trained(candidate, terms, args), terms)
+        # An evaluation's returns go on past a time limit, and played ones stop there.
+        new = _scale(sample.returns)
+        if there.recipe.is_complete() and not there.recipe.factory:
+            before = _played(incumbent, Source.of(incumbent), terms)
+            old, new = _scale(before.played), _scale(sample.played)
+    if is_rescaled(old, new):
+        yield (
+            f"Other units: returns have a size of {old:.3g} in the incumbent's environment, "
+            f"{there.recipe.text(there.environment)}, and of {new:.3g} in the candidate's, "
+            f"{here.recipe.text(here.environment)}. A change of over {LARGEST_RATIO} times would "
+            "alter what callers' thresholds mean. Train it in the same units, or under another "
+            "--name."
+        )
 
 
 def _as_trained(policy: LocalPolicy, terms: Terms, args: Arguments) -> Source:
@@ -61,11 +57,13 @@ def _as_trained(policy: LocalPolicy, terms: Terms, args: Arguments) -> Source:
     return Source.of(policy, terms.env_id if recipe.factory else None, secrets)
 
 
-def _scale(policy: LocalPolicy, source: Source, terms: Terms) -> float:
+def _played(policy: LocalPolicy, source: Source, terms: Terms) -> Sample:
     seeds = range(terms.seed, terms.seed + terms.episodes)
     with open_envs(source, terms.envs, policy.manifest.horizon) as envs, blame(source.id):
         check_spaces(policy.describe(), envs)
-        sample = Sampler(policy, envs, terms.max_steps).sample(MEAN, "decision", seeds)
-    returns = np.sort(sample.played)
-    tail = CVaR(USUAL_LEVEL).score(returns, np.ones(len(returns)))
+        return Sampler(policy, envs, terms.max_steps).sample(MEAN, "decision", seeds)
+
+
+def _scale(returns: Doubles) -> float:
+    tail = CVaR(USUAL_LEVEL).score(np.sort(returns), np.ones(len(returns)))
     return return_scale(float(returns.mean()), float(tail))
