@@ -7,7 +7,7 @@ It reads /proc, so it needs Linux.
 import asyncio
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,6 +81,11 @@ FLOODS = {
     "empty-episodes": Flood(ACT_BATCH, lambda: field(4, b"") * (32 * MIB - 9), 1, read=True),
     "empty-tensors": Flood(INFER_STREAM, lambda: field(5, b"") * (16 * MIB), 1, read=True),
 }
+MIXED = "one-inference+large-on-streams"
+
+
+def named(name: str) -> list[Flood]:
+    return [FLOODS[each] for each in name.split("+")]
 
 
 def peak_bytes(server: Server) -> int:
@@ -135,16 +140,21 @@ async def weather(server: Server, *floods: Flood) -> tuple[Counter[str], Counter
         return Counter(call.result() if call.done() else "open" for call in calls), others
 
 
-@click.command()
-@click.argument("names", nargs=-1)
-def main(names: tuple[str, ...]) -> None:
-    for name in names or FLOODS:
+async def report(names: Iterable[str]) -> None:
+    for name in names:
         with serving(ROOT / "models" / "inventory") as server:
-            own, others = asyncio.run(weather(server, *(FLOODS[each] for each in name.split("+"))))
+            own, others = await weather(server, *named(name))
             click.echo(
                 f"{name}: {peak_bytes(server) / 1e6:,.0f} MB. "
                 f"Its calls: {dict(own)}. Another caller's: {dict(others)}."
             )
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+def main(names: tuple[str, ...]) -> None:
+    # One event loop for all, since grpcio still calls back into that of an earlier flood.
+    asyncio.run(report(names or [*FLOODS, MIXED]))
 
 
 if __name__ == "__main__":

@@ -23,13 +23,13 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
 @on_linux
 @pytest.mark.long
-@pytest.mark.parametrize("name", FLOODS)
+@pytest.mark.parametrize("name", [*FLOODS, memory.MIXED])
 def test_with_default_flags_each_flood_leaves_a_worker_under_a_gigabyte(name):
     with serving(MODEL) as server:
-        own, others = asyncio.run(weather(server, FLOODS[name]))
+        own, others = asyncio.run(weather(server, *memory.named(name)))
         assert peak_bytes(server) < 10**9
     assert set(others) == {"OK"}
-    if name.startswith(("one-", "three-")):
+    if name in FLOODS and name.startswith(("one-", "three-")):
         assert own == {"OK": FLOODS[name].calls}
 
 

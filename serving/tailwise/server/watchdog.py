@@ -18,6 +18,8 @@ BYTES_PER_SECOND, LEAST_SECONDS, MOST_SECONDS = 4e9, 0.005, 0.25
 MOST_ARRIVING, LEAST_ARRIVING = 3 / 8, 1 / 16
 # The oldest uploads go on, so that a crowd makes progress, unless calls have enough to work on.
 SPARED = 2
+# For this long after memory ran short, arriving requests may not borrow what is reserved.
+CROWDED_SECONDS = 10
 # This far over, or for this long, streams of small requests are ended too.
 FAR_SHARE, LONG_SECONDS = 1 / 4, 1
 # Later, callers that do not take that status lose their connections. What remains after that is no
@@ -36,7 +38,7 @@ class Watchdog:
         # The worker's size with no call under way.
         self._idle, self._loading = self._resident(), 0
         self._over_since: float | None = None
-        self._last_look = time.monotonic()
+        self._last_look = self._crowded_until = time.monotonic()
         uploads.after_large = self._after_large_request
         self._watch()
 
@@ -53,23 +55,29 @@ class Watchdog:
     def _after_large_request(self) -> None:
         """Each delays the next look while more arrive, so count what is reserved as yet to come."""
         memory.release_unused()
-        if (
-            self._resident() - self._idle - self._loading
-            > self._budget.total - self._budget.reserved
-        ):
+        if self._encroaches():
+            self._crowded_until = time.monotonic() + CROWDED_SECONDS
             self._uploads.shed(self._last_look - LEAST_SECONDS, self._spared())
+
+    def _encroaches(self) -> bool:
+        """Whether what is reserved might not fit, if none of it is in use yet."""
+        used = self._resident() - self._idle - self._loading
+        return used > self._budget.total - self._budget.reserved
 
     def _watch(self) -> None:
         if (room := self._room()) < 0:
             memory.release_unused()
             room = self._room()
-        pause = min(max(room / BYTES_PER_SECOND, LEAST_SECONDS), MOST_SECONDS)
-        self._loop.call_later(pause, self._watch)
         now = time.monotonic()
+        crowded = now < self._crowded_until
+        pause = 0 if crowded else min(room / BYTES_PER_SECOND, MOST_SECONDS)
+        self._loop.call_later(max(pause, LEAST_SECONDS), self._watch)
         if room >= 0:
             self._over_since = None
+            if crowded and self._encroaches():
+                self._uploads.shed(self._last_look, self._spared())
         else:
-            self._over_since = self._over_since or now
+            self._over_since, self._crowded_until = self._over_since or now, now + CROWDED_SECONDS
             self._shed(-room, now - self._over_since)
         self._last_look = now
         if self._budget.was_short():
