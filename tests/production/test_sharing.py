@@ -26,12 +26,12 @@ def server():
         yield running
 
 
-@pytest.mark.parametrize("model", ["inventory", "two-peaks"])
-def test_what_waits_on_many_streams_is_batched_and_each_gets_its_own_answer(server, model):
+@pytest.mark.parametrize(("model", "unit"), [("inventory", 1), ("two-peaks", 1 / 8)])
+def test_what_waits_on_many_streams_is_batched_and_each_gets_its_own_answer(server, model, unit):
     policy, (worker,) = load(ROOT / "models" / model), server.workers()
     cases = [
-        ([index % 7, index % 3], parse_objective(OBJECTIVES[index % 6]), index % 5 == 0)
-        for index in range(60)
+        ([n % 7 * unit, n % 3 * unit], parse_objective(OBJECTIVES[n % 6]), n % 5 == 0)
+        for n in range(60)
     ]
     requests = [
         pb.ActRequest(
@@ -43,6 +43,7 @@ def test_what_waits_on_many_streams_is_batched_and_each_gets_its_own_answer(serv
         for row, objective, whole in cases
     ]
     bad = [{"observation": [0]}, {"observation": [0, math.nan]}, {"episode": {"token": b"?"}}]
+    bad += [{"observation": [0, 500]}]
     requests += [pb.ActRequest(**{"model": model, "observation": [0, 0]} | each) for each in bad]
     with stub_for(server.address) as stub, ThreadPoolExecutor(len(requests)) as threads:
         streams = [Stream(stub) for _ in requests]
@@ -53,7 +54,7 @@ def test_what_waits_on_many_streams_is_batched_and_each_gets_its_own_answer(serv
         replies = threads.map(Stream.ask, streams, requests)
         time.sleep(0.3)
         worker.send_signal(signal.SIGCONT)
-        *answers, short, nan, damaged = replies
+        *answers, short, nan, damaged, far = replies
         for stream in streams:
             stream.close()
     assert server.metric("batch_rows_count") - before < 40
@@ -66,6 +67,7 @@ def test_what_waits_on_many_streams_is_batched_and_each_gets_its_own_answer(serv
     assert short.error.message.startswith("observation: got 1 values")
     assert nan.error.message.startswith("observation[1]: got nan")
     assert damaged.error.message.startswith("episode.token: it is damaged")
+    assert far.error.message.startswith("observation[1]: got 500, which is too far out")
 
 
 def test_a_slow_model_stalls_neither_a_fast_one_nor_health_checks(server):
