@@ -1,7 +1,7 @@
 """Turns observations and objectives into decisions. The server and `load` both call this."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,15 +35,6 @@ from tailwise.weighing import PART_ATOMS, Weighed, Weigher
 # A batch is weighed in parts, which bounds memory and fits the cache. A part has several rows
 # even so, since reading a wide graph's weights costs as much for one. It has at most these atoms.
 FEWEST_ROWS, MOST_ATOMS = 8, 2_000_000
-
-
-class _Inputs(NamedTuple):
-    """A checked request, as every graph takes it."""
-
-    # With the step as a last column, if the model has a horizon.
-    rows: Floats
-    masks: Mask | None
-    extrapolated: Mask
 
 
 class LocalPolicy(Policy):
@@ -174,8 +165,11 @@ class LocalPolicy(Policy):
         steps: Floats | None,
         standings: list[Standing],
         count: int | None,
-    ) -> _Inputs:
-        """`count` is the number of rows in a batch, and None for a single request."""
+    ) -> tuple[Floats, Mask | None, Mask]:
+        """The rows as every graph takes them, their masks, and which of them are extrapolated.
+
+        `count` is the number of rows in a batch, and None for a single request.
+        """
         extrapolated = self._range.extrapolated(rows)
         if np.count_nonzero(extrapolated) and self.refuses_far_observations:
             # An episode under way is always answered: a hedger must still act in a crash.
@@ -185,7 +179,7 @@ class LocalPolicy(Policy):
             masks = with_observed(masks, rows[:, self._mask_columns], self._actions, count)
         if self._horizon and standings:
             steps = np.array([[standing.step] for standing in standings], np.float32)
-        return _Inputs(rows if steps is None else np.hstack([rows, steps]), masks, extrapolated)
+        return rows if steps is None else np.hstack([rows, steps]), masks, extrapolated
 
     def _weigh(
         self, rows: Floats, objectives: list[Objective], masks: Mask | None, at: list[Standing]

@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 
 from tailwise.errors import FailedPrecondition, InvalidArgument, NotFound
 from tailwise.redaction import without_secrets
-from tailwise.registry import Registry
+from tailwise.registry import ABSENT, Registry
 from tailwise.registry.relocation import PORTABLE, artifact_folder
 
 DEFAULT_NAME = "tailwise"
@@ -42,7 +42,7 @@ def _by_id(registry: Registry, number: str, name: str | None) -> Experiment:
     try:
         found = registry.client.get_experiment(number)
     except MlflowException as error:
-        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+        if error.error_code not in ABSENT:
             raise
         raise NotFound(
             f"MLFLOW_EXPERIMENT_ID: MLflow at {registry.location} has no experiment {number!r}. "

@@ -14,6 +14,7 @@ from torch import Tensor
 from tailwise.spaces import Box, Space, leaves
 from tailwise_training.archive import State
 from tailwise_training.collector import Collector
+from tailwise_training.devices import CPU
 from tailwise_training.environments import Copies
 from tailwise_training.exploration import Wanderer
 from tailwise_training.images import Image, Layout, images_in
@@ -27,7 +28,6 @@ PROBING_STEPS = 50_000
 # An estimated chance that is this near to 0 or to 1 is taken for certain.
 CERTAIN = 0.05
 PART_ROWS = 1024
-CPU = torch.device("cpu")
 
 # From observations to [rows, actions].
 MasksOf = Callable[[Tensor], Tensor]

@@ -33,7 +33,7 @@ logging.getLogger("mlflow.store.db.utils").addFilter(lambda record: not record.e
 
 Item = TypeVar("Item")
 # MLflow reports an alias that is not set as an invalid parameter.
-_ABSENT = "RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"
+ABSENT = "RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"
 # On a model: the number of the last version that Tailwise registered, which may since be deleted.
 _LAST_VERSION = "tailwise.last_version"
 
@@ -82,7 +82,7 @@ class Registry:
                 if version:
                     return self.client.get_model_version(name, version)
             except MlflowException as error:
-                if error.error_code not in _ABSENT:
+                if error.error_code not in ABSENT:
                     raise
                 return None
             return next(iter(self._search(name, 1)), None)
@@ -162,7 +162,7 @@ class Registry:
         try:
             return self.client.get_registered_model(name)
         except MlflowException as error:
-            if error.error_code not in _ABSENT:
+            if error.error_code not in ABSENT:
                 raise
             return None
 

@@ -36,7 +36,7 @@ Waiting = tuple[Job, asyncio.Future[bytes]]
 
 class Answerer:
     def __init__(self, admission: Admission, budget: Budget, most_rows: int) -> None:
-        self._admission, self._queued, self._most_rows = admission, admission.queued, most_rows
+        self._admission, self._most_rows = admission, most_rows
         self._computer, self._loop = Computer(budget), asyncio.get_running_loop()
         self._threads = defaultdict[str, ThreadPoolExecutor](partial(ThreadPoolExecutor, THREADS))
         # A key is here for as long as a turn for its requests is due or under way.
@@ -50,7 +50,8 @@ class Answerer:
         quick = job.seconds(question.rows) <= (LONGER_INLINE_SECONDS if lone else INLINE_SECONDS)
         # A stream's single decisions are bounded by the limit on streams.
         queues = not (quick or (on_stream and question.rows == 1))
-        with self._queued(call.model, question.rows, route.has_neighbours) if queues else _AT_ONCE:
+        place = call.model, question.rows, route.has_neighbours
+        with self._admission.queued(*place) if queues else _AT_ONCE:
             await call.memory.add(job.answer_bytes())
             if not (lone or question.with_alternatives) and isinstance(question, Single):
                 return await self._join(job, 0 if on_stream else PASSES)

@@ -1,6 +1,6 @@
 """The wrapper around each copy of a user's environment, wherever that copy is stepped."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tailwise.masks import MASK_KEY
 from tailwise_training.environments import generators, old_api
+from tailwise_training.environments.layers import layers_of
 from tailwise_training.environments.making import Env
 
 # The method that sb3-contrib's MaskablePPO calls, and the key in `info` for what it returns.
@@ -72,7 +73,7 @@ class Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
         if seed is None or self._generators is None:
             return False
         known = [*self._generators, getattr(self.env.unwrapped.np_random, "bit_generator", None)]
-        new = [each for each in generators.held_by(_layers(self.env)) if each not in known]
+        new = [each for each in generators.held_by(layers_of(self.env)) if each not in known]
         # Apart from the streams of the first search.
         generators.reseed(new, seed + 2**64)
         self._generators += new
@@ -86,7 +87,7 @@ class Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _first_reset(self, seed: int, options: dict[str, Any]) -> tuple[Any, Info]:
         """It may make a generator, or build the task from one, so it comes before the search."""
         result = self._reset(options)
-        held, inner = generators.held_by(_layers(self.env)), self.env.unwrapped
+        held, inner = generators.held_by(layers_of(self.env)), self.env.unwrapped
         own = getattr(inner.np_random, "bit_generator", None)
         obeys = inner.np_random_seed == seed
         others = [generator for generator in held if generator is not own]
@@ -169,12 +170,6 @@ def _one_number(reward: Any) -> float:
     if rewards.size != 1:
         raise gymnasium.error.Error(f"the reward is {reward!r:.80}, and must be one number")
     return rewards.item()
-
-
-def _layers(env: Env) -> Iterator[Env]:
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from _layers(env.env)
 
 
 def _end_to_end(mask: Any, space: gymnasium.Space[Any] | None) -> Any:

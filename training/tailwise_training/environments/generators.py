@@ -15,7 +15,6 @@ from itertools import chain, islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 
@@ -26,7 +25,7 @@ DEEPEST, WIDEST = 12, 256
 MOST_OBJECTS = 20_000
 
 
-def held_by(layers: Iterable[gymnasium.Env[Any, Any]]) -> list[Generator]:
+def held_by(layers: Iterable[object]) -> list[Generator]:
     """Those of an environment and its wrappers, nearest first, without the global ones."""
     level: list[object] = list(layers)
     # Their classes lead to class attributes, and to the variables of a module that methods name.

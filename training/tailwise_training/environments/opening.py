@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
-import gymnasium
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from tailwise.errors import InvalidArgument
 from tailwise_training.environments.blame import blame
 from tailwise_training.environments.copies import Copies
 from tailwise_training.environments.generators import seeded_globals
-from tailwise_training.environments.making import Env, Source
+from tailwise_training.environments.layers import layers_of
+from tailwise_training.environments.making import Source
 from tailwise_training.environments.serial import SerialCopies
 from tailwise_training.environments.vector import VectorCopies
 from tailwise_training.environments.workers import in_processes
@@ -55,7 +55,7 @@ def open_envs(
 
 def _copies(source: Source, count: int, horizon: int | None, vector: Vector, seed: int) -> Copies:
     first = source.make_native(count) if vector == "native" else source.make(count)
-    layers = list(_layers(first))
+    layers = list(layers_of(first))
     _check_wrappers(source, layers)
     limits = [layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit)]
     # A native vector environment keeps its own time, and its spec does not follow the arguments.
@@ -85,17 +85,6 @@ def _copies(source: Source, count: int, horizon: int | None, vector: Vector, see
 def check_apart(source: Source, members: Sequence[object]) -> None:
     if len(set(map(id, members))) < len(members):
         raise InvalidArgument(f"{source.id} gave the same environment twice. Make a new one.")
-
-
-def _layers(env: Env | VectorEnv[Any, Any, Any]) -> Iterator[object]:
-    yield env
-    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        yield from _layers(env.env)
-    elif isinstance(env, SyncVectorEnv):
-        yield from _layers(env.envs[0])
-    elif isinstance(env, AsyncVectorEnv):
-        with closing(env.env_fns[0]()) as like_its_workers:
-            yield from _layers(like_its_workers)
 
 
 def _check_wrappers(source: Source, layers: list[object]) -> None:
